@@ -1,0 +1,25 @@
+"""What a person's later message means: a new request, an approval, thanks or a complaint."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from gearshift.routing.person import Intent
+
+_OPENING = 300  # the stance is in the first words; what follows is usually pasted
+_LONGEST_THANKS = 160
+# Mistaking a request for thanks could send it to too low a tier; missing a thank-you costs one dear step.
+_SURE = {"thanks": 0.6, "complaint": 0.5, "approval": 0.4}
+
+
+def intent_of(text: str) -> Intent:
+    from gearshift.deciders.grams import grams  # numpy loads only once there is a second message
+
+    odds = grams("intent").probabilities(text[:_OPENING])
+    intent = max(odds, key=odds.__getitem__)
+    if intent == "request" or (intent == "thanks" and len(text) > _LONGEST_THANKS):
+        return "request"
+    if odds[intent] >= _SURE[intent]:
+        return cast(Intent, intent)
+    # Unsure, but probably no new request: carrying on with the same work is the safe reading.
+    return "approval" if odds["approval"] + odds["complaint"] >= 0.5 else "request"
