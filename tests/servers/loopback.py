@@ -109,7 +109,7 @@ class _Handler(BaseHTTPRequestHandler):
         owner = self.server.owner
         try:
             response = owner.respond(self.command, request)
-        except BaseException as error:  # noqa: BLE001 (raised again by stop; pytest.fail is no Exception)
+        except BaseException as error:
             owner._errors.append(error)
             response = Raw(400, {"error": {"message": f"The test server's script raised {error!r}"}})
         if self.server.stopping.wait(response.delay) or isinstance(response, Drop):

@@ -1,0 +1,1 @@
+"""Traces, task mix, frontier, evaluation, fitting and experiment statistics."""
