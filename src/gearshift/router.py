@@ -9,9 +9,9 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from gearshift.blocking import block_on
 from gearshift.catalog import catalogued
@@ -23,6 +23,7 @@ from gearshift.errors import ConfigError, InputError, QuotaError, TruncatedError
 from gearshift.events import DecisionEvent, Event, RouteEvent, UsageEvent
 from gearshift.keys import known_keys, redact
 from gearshift.routing.cache import Cache
+from gearshift.routing.experiments import ENDS, Assignment
 from gearshift.routing.history import History
 from gearshift.routing.messages import as_text, estimate_tokens, read_message
 from gearshift.routing.questions import Answer, Decision, Reply
@@ -34,6 +35,7 @@ from gearshift.routing.state import State
 from gearshift.routing.tiers import DEFAULT_TIERS, Needs, Tier, index_of
 from gearshift.routing.usage import FREE, NO_RECEIPT, Usage
 from gearshift.sinks import Sink, Sinks
+from gearshift.trial import Trial
 
 KEPT_THREADS = 1_024
 _SMALLEST_WINDOW = 2_000  # no listed model's window is shorter, so a shorter first step needs no look-up
@@ -77,6 +79,8 @@ class Router:
         self.verbose = verbose
         self.clock = clock
         self.config: Config | None = None
+        self.trial: Trial | None = None
+        """The experiment that its threads are assigned to."""
         fallback_index = None if fallback is None else index_of(self.tiers, fallback, "fallback")
         self._stated = Policy(self.tiers, cadence, min_confidence, fallback_index)
         self._threads: OrderedDict[str, Thread] = OrderedDict()
@@ -92,14 +96,26 @@ class Router:
             self.asker = Asker(decider, self.decision, state, clock)
 
     @classmethod
-    def load(cls, path: str | Path | Config | None = None, **overrides: Any) -> Router:
-        """The router of the named file, or of `gearshift.toml` in this folder, or the default one."""
+    def load(cls, path: str | Path | Config | None = None, *, experiments: bool = True, **overrides: Any) -> Router:
+        """The router of the named file, or of `gearshift.toml` in this folder, or the default one.
+
+        With `experiments=False` every thread is routed, whatever experiment the file declares.
+        """
         config = path if isinstance(path, Config) else load_config(path)
         settings = {"tiers": config.build_tiers(), "model": config.model, **dict(config.router), **overrides}
         if "decider" not in settings and len(settings["tiers"]) > 1:
             settings["decider"] = build_decider(config)
         router = cls(**settings)
         router.config = config
+        if experiments and (experiment := config.experiment):
+            if refusal := config.refusal("experiments"):
+                raise ConfigError(refusal)
+            for arm in experiment.arms:
+                if arm.tier and arm.tier not in ENDS:
+                    index_of(router.tiers, arm.tier, f"the tier of arm {arm.name}")
+            shared: dict[str, Any] = {"sinks": router.sinks.sinks, "verbose": router.verbose, "clock": router.clock}
+            others = {arm: cls.load(own, experiments=False, **shared, **own.only()) for arm, own in config.arms.items()}
+            router.trial = Trial(experiment, others)
         return router
 
     @cached_property
@@ -114,12 +130,13 @@ class Router:
     def tier(self, name: str) -> Tier:
         return self.policy.tiers[index_of(self.tiers, name, "the tier")]
 
-    def thread(self, id: str | None = None, *, pin: str | None = None) -> Thread:
+    def thread(self, id: str | None = None, *, pin: str | None = None, user: str | None = None) -> Thread:
         """A new thread, or the one with this id if it is among the `KEPT_THREADS` most recently asked for."""
         if id is None:
-            return Thread(self, pin=pin)
+            return Thread(self, pin=pin).enrol(user)
+        thread = self._threads.get(id) or Thread(self, id, pin=pin).enrol(user)
         with self._lock:
-            thread = self._threads.pop(id, None) or Thread(self, id)
+            thread = self._threads.pop(id, thread)
             self._threads[id] = thread
             if len(self._threads) > KEPT_THREADS:
                 self._threads.popitem(last=False)
@@ -140,7 +157,10 @@ class Thread:
         emit: Callable[[Event], None] | None = None,
         effects: Mapping[str, Effect] | None = None,
     ) -> None:
-        self.router = router
+        self.router = self._origin = router
+        """Its arm's router, if the arm has one of its own."""
+        self.assignment: Assignment | None = None
+        self._trial = router.trial
         self.id = id or secrets.token_hex(8)
         self.memory = Memory(active=router.declared)
         self.answers: dict[str, Answer] = {}
@@ -151,12 +171,13 @@ class Thread:
         """A pin or an experiment's arm: the tier that nothing overrides."""
         self.verbose = router.verbose
         self._emit = emit or router.sinks or None
-        effects = {**effects, **router.effects} if effects else router.effects
-        self._reader = Reader(lambda: History(intent_of, effects))
+        self._effects = {**(effects or {}), **router.effects}
+        self._reader = Reader(partial(History, intent_of, self._effects))
         self._tools: tuple[Any, int] = ((), 0)
         self._estimate = 0
         self._correction = 0
         self._turn_told = 0
+        self._pin: str | None = None
         self.pin(pin)
 
     @property
@@ -168,14 +189,31 @@ class Thread:
         """The size of the next request: the reported size of the last one, plus an estimate of what is new."""
         return max(0, self._estimate + self._correction)
 
+    def enrol(self, user: str | None = None, parent: Thread | None = None) -> Self:
+        """Join an arm of the router's experiment: the parent's, for a subagent. A pinned thread takes no part."""
+        if parent:
+            self._trial = parent._trial
+            if self._origin is parent._origin and self._pin is None:
+                self.router, self._pin = parent.router, parent._pin
+                self.memory.active = self.router.declared
+                self._effects |= self.router.effects
+            self.assignment = parent.assignment
+            self.pin(self._pin)
+        elif self._trial and self._pin is None:
+            self._join(self._trial.assign(self.id, user))
+        return self
+
     def pin(self, tier: str | None) -> None:
         """Fix the thread to a tier, or with None let it be routed again."""
         if tier is not None:
             self.fixed = Proposal(index_of(self.router.tiers, tier, "the pin"), "pinned", "named by the user")
+        elif self._trial and self.assignment and (fixed := self._trial.fixed(self.assignment, self.router)):
+            self.fixed = fixed
         elif len(self.router.tiers) == 1:
             self.fixed = Proposal(0, "pinned", "the only tier")
         else:
             self.fixed = None
+        self._pin = tier
 
     async def route(
         self,
@@ -267,13 +305,18 @@ class Thread:
             "tiers": [tier.name for tier in self.router.tiers],
             "pin": self.router.tiers[self.fixed.tier].name if self.fixed and self.fixed.reason == "pinned" else None,
             "probabilities": self.answers[route].probabilities if route else None,
+            "assignment": self.assignment and asdict(self.assignment),
             "correction": self._correction,
             "turn_told": self._turn_told,
             "memory": asdict(self.memory),
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        """Go on from `save`. If the tiers have changed since, only the pin and the step count are kept."""
+        """Go on from `save`. If the tiers have changed since, only the pin, arm and step count are kept."""
+        if self._trial and self._trial is self._origin.trial:
+            was = Assignment(**saved["assignment"]) if saved.get("assignment") else None
+            experiment = self._trial.experiment
+            self._join(was if was and was.experiment == experiment.name and experiment.arm(was.arm) else None)
         names = [tier.name for tier in self.router.tiers]
         if saved["pin"] is not None and len(saved["tiers"]) > 1:
             self.pin(saved["pin"])
@@ -286,6 +329,14 @@ class Thread:
         self._correction = saved["correction"]
         if saved["probabilities"]:
             self.answers = {self.router.decision.route: Answer(dict(saved["probabilities"]))}
+
+    def _join(self, assignment: Assignment | None) -> None:
+        assert self._trial
+        self.assignment = assignment
+        self.router = self._trial.routers.get(assignment.arm, self._origin) if assignment else self._origin
+        self.memory.active = self.router.declared
+        self._effects |= self.router.effects
+        self.pin(self._pin)
 
     async def _decide(self, asker: Asker, policy: Policy, instructions: str | None, tools: Sequence[Any]) -> Proposal:
         memory = self.memory

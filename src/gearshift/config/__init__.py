@@ -21,11 +21,23 @@ MAX_BYTES = 4_000_000
 def load_config(path: str | Path | None = None) -> Config:
     """The named file, which is the user's own; or else the one in this folder, which may not be; or the defaults."""
     if path is not None:
-        return _read(Path(path).expanduser())
+        return _with_arms(_read(Path(path).expanduser()))
     if not Path(FILE_NAME).is_file():
         return Config()
-    config = _read(Path(FILE_NAME))
+    config = _with_arms(_read(Path(FILE_NAME)))
     config._refusals = untrusted(config)
+    return config
+
+
+def _with_arms(config: Config) -> Config:
+    """Read the other routers' files now, so that what is checked for consent is what is used."""
+    if experiment := config.experiment:
+        for name, arm in config.experiments[experiment.name].arms.items():
+            if arm.config and not config.locate(arm.config).is_file():
+                place = f"{config.path}: experiments.{experiment.name}.arms.{name}.config"
+                raise ConfigError(f"{place} names {config.locate(arm.config)}, which is not a file")
+            if arm.config:
+                config._arms[name] = _read(config.locate(arm.config))
     return config
 
 

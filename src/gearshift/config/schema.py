@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
+from gearshift.routing.experiments import ENDS, Arm, Experiment, Unit
 from gearshift.routing.results import Effect
 from gearshift.routing.rules import Cadence
 from gearshift.routing.tiers import DEFAULT_TIERS, Reasoning, Tier
@@ -113,6 +114,65 @@ class SandboxSection(Section):
     env: list[Variable] = []
 
 
+class LedgerSection(Section):
+    enabled: bool = True
+    text: bool = True
+
+
+class OutcomesSection(Section):
+    langsmith: bool = False
+
+
+class ArmSection(Section):
+    share: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    tier: str | None = None
+    config: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if self.tier and self.config:
+            raise ValueError("give a tier or another router's config, not both")
+        return self
+
+
+class ExperimentSection(Section):
+    enabled: bool = True
+    arms: dict[str, ArmSection] = Field(default_factory=lambda: {"router": ArmSection(), "strongest": ArmSection()})
+    control: str = ""
+    """If not given: the arm fixed to the strongest tier, or else this file's router, or else the first arm."""
+    unit: Unit = "thread"
+    salt: str = ""
+    metric: str = "merged"
+    margin: Annotated[float, Field(ge=0)] = 0.02
+    maturity_days: Annotated[float, Field(ge=0)] | None = None
+    guardrail: bool = True
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The fraction of units that each arm gets."""
+        total = sum(arm.share or 1 for arm in self.arms.values())
+        return {name: (arm.share or 1) / total for name, arm in self.arms.items()}
+
+    def settle(self, place: str, tiers: list[str]) -> None:
+        """Check the arms against the tiers, and fill in what their names imply."""
+        if len(self.arms) < 2:
+            raise ValueError(f"{place} needs at least two arms")
+        if len({arm.share is None for arm in self.arms.values()}) > 1:
+            raise ValueError(f"{place}: give every arm a share, or none for an even split")
+        known = [*tiers, *ENDS]
+        for name, arm in self.arms.items():
+            if arm.tier is None and arm.config is None and name in known:
+                arm.tier = name
+            if arm.tier is not None and arm.tier not in known:
+                raise ValueError(f"{place}.arms.{name}.tier is {arm.tier!r}; use one of {', '.join(known)}")
+        strongest = [name for name, arm in self.arms.items() if arm.tier in ("strongest", tiers[-1])]
+        routed = [name for name, arm in self.arms.items() if not (arm.tier or arm.config)]
+        named = ["control"] if "control" in self.arms else []
+        self.control = self.control or [*named, *strongest, *routed, *self.arms][0]
+        if self.control not in self.arms:
+            raise ValueError(f"{place}.control is {self.control!r}; use one of {', '.join(self.arms)}")
+
+
 class Config(Section):
     model: str | None = None
     router: RouterSection = Field(default_factory=RouterSection)
@@ -120,6 +180,10 @@ class Config(Section):
     tiers: dict[str, TierSection] = {}
     agent: AgentSection = Field(default_factory=AgentSection)
     sandbox: SandboxSection = Field(default_factory=SandboxSection)
+    ledger: LedgerSection = Field(default_factory=LedgerSection)
+    outcomes: OutcomesSection = Field(default_factory=OutcomesSection)
+    experiments: dict[str, ExperimentSection] = {}
+    _arms: dict[str, Config] = PrivateAttr(default_factory=dict)
     _path: Path | None = PrivateAttr(default=None)
     _refusals: dict[str, str] = PrivateAttr(default_factory=dict)
 
@@ -129,7 +193,27 @@ class Config(Section):
         for setting, name in (("model", self.model), ("router.fallback", self.router.fallback)):
             if name is not None and name not in names:
                 raise ValueError(f"{setting} is {name!r}, which is not a tier; use one of {', '.join(names)}")
+        for name, experiment in self.experiments.items():
+            experiment.settle(f"experiments.{name}", names)
+        if len(running := [name for name, experiment in self.experiments.items() if experiment.enabled]) > 1:
+            raise ValueError(
+                f"one experiment runs at a time; set enabled = false on all but one of {', '.join(running)}"
+            )
         return self
+
+    @property
+    def experiment(self) -> Experiment | None:
+        """The one that is running."""
+        for name, section in self.experiments.items():
+            if section.enabled:
+                arms = [Arm(arm, share, section.arms[arm].tier) for arm, share in section.shares.items()]
+                return Experiment(name, arms, section.control, section.unit, section.salt)
+        return None
+
+    @property
+    def arms(self) -> dict[str, Config]:
+        """The configurations of the running experiment's arms that have a router of their own."""
+        return self._arms
 
     @property
     def path(self) -> Path | None:
@@ -137,8 +221,12 @@ class Config(Section):
 
     @property
     def routed(self) -> bool:
-        """False for a file that declares a `model` and says nothing of a router or a decider."""
-        return self.model is None or bool({"router", "decider"} & self.model_fields_set)
+        """False for a file that declares a `model` and says nothing of a router, a decider or an experiment."""
+        return self.model is None or bool({"router", "decider"} & self.model_fields_set or self.experiment)
+
+    def only(self) -> dict[str, Any]:
+        """Arguments for `Router.load` that leave a file that is not `routed` with its one tier."""
+        return {} if self.routed else {"tiers": [tier for tier in self.build_tiers() if tier.name == self.model]}
 
     def refusal(self, section: str) -> str | None:
         """Why a section (`decider`, `sandbox`, `tiers.NAME`) may not be used without the user's consent."""

@@ -17,8 +17,14 @@ _PLAIN_SETTINGS = {"temperature", "top_p", "top_k", "seed", "timeout", "max_toke
 
 def risks(config: Config) -> dict[str, str]:
     """What the file asks for that needs consent, by section."""
-    found = {f"tiers.{name}": _endpoint_risk(tier) for name, tier in config.tiers.items()}
-    found["decider"] = _endpoint_risk(config.decider)
+    found = {place: _endpoint_risk(section) for place, section in _endpoints(config).items()}
+    found["experiments"] = " and ".join(
+        f"names {arm.path}, whose [{place}] {risk}"
+        for arm in config.arms.values()
+        for place, section in _endpoints(arm).items()
+        if (risk := _endpoint_risk(section))
+    )
+    found["outcomes"] = "sends ratings and comments to LangSmith" if config.outcomes.langsmith else None
     sandbox = config.sandbox
     loosened = [
         "runs commands on the host" if sandbox.kind == "host" else None,
@@ -50,6 +56,10 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
+def _endpoints(config: Config) -> dict[str, TierSection | DeciderSection]:
+    return {**{f"tiers.{name}": tier for name, tier in config.tiers.items()}, "decider": config.decider}
+
+
 def _endpoint_risk(section: TierSection | DeciderSection) -> str | None:
     found = []
     if section.api_key_env:
@@ -62,7 +72,7 @@ def _endpoint_risk(section: TierSection | DeciderSection) -> str | None:
 
 
 def _token(config: Config) -> str:
-    sections: list[TierSection | DeciderSection] = [*config.tiers.values(), config.decider]
+    sections = [section for file in (config, *config.arms.values()) for section in _endpoints(file).values()]
     settings = [section.settings for section in sections if _endpoint_risk(section)]
     identity = [str(Path(config.path or "").resolve()), risks(config), settings]
     return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
