@@ -54,6 +54,8 @@ class LocalDecider:
         prepared._tiers = [
             t if t.criteria or t.examples else replace(t, criteria=question.options[t.name]) for t in tiers
         ]
+        if self.fitted:  # read now, so that a wrong file is refused before any work starts
+            prepared._scorer = self._fitted_scorer(self.fitted, tiers)
         return prepared
 
     async def decide(self, state: State, decision: Decision) -> Reply:
@@ -82,6 +84,13 @@ class LocalDecider:
                 steering = Steering(self._tiers, self.encoder)
                 self._scorer = lambda text: steering.of(text).tolist()
             return self._scorer
+
+    def _fitted_scorer(self, path: Path, tiers: Sequence[Tier]) -> Scorer:
+        from gearshift.deciders.features import read_features
+        from gearshift.deciders.fitted import Fitted
+
+        fitted = Fitted.load(path, tiers)
+        return lambda text: fitted.shares(read_features(text, self.encoder))
 
     def _answer(self, request: tuple[str, ...], proposal: str | None, settled: bool) -> Answer:
         score = self.scorer()
