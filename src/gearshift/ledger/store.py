@@ -18,7 +18,7 @@ from gearshift.database import VARIABLE, Database
 from gearshift.errors import GearshiftError
 from gearshift.ledger.schema import stopped_arms
 
-REVISION = "0001"
+REVISION = "0002"
 """The latest migration. Knowing it saves importing Alembic to find that there is nothing to do."""
 _MIGRATION_LOCK = 0x6765617273
 
