@@ -123,6 +123,12 @@ class Router:
         """The rules, over tiers whose prices and windows have been looked up."""
         return replace(self._stated, tiers=tuple(catalogued(tier) for tier in self.tiers))
 
+    @property
+    def key_variables(self) -> list[str]:
+        """The environment variables that its decider and tiers name."""
+        holders = [self.asker and self.asker.decider, *self.tiers]
+        return [name for holder in holders if (name := getattr(holder, "api_key_env", None))]
+
     def adopt(self, tiers: Sequence[Tier]) -> None:
         """Route by these tiers, which are the router's own with more known of them."""
         self.policy = self._stated = replace(self._stated, tiers=tuple(tiers))
@@ -371,9 +377,8 @@ class Thread:
         else:
             event.error = f"{type(outcome).__name__}: {outcome}"
         if self.verbose:
-            keys = known_keys(getattr(decider, "api_key_env", None), *(t.api_key_env for t in self.router.tiers))
             payloads = as_text([state.content(), getattr(outcome, "raw", None)])
-            event.state, event.raw = json.loads(redact(payloads, keys))
+            event.state, event.raw = json.loads(redact(payloads, known_keys(*self.router.key_variables)))
         self._emit(event)
         if usage is not FREE:
             self._emit(

@@ -1,6 +1,8 @@
 from __future__ import annotations
 
+import getpass
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,6 +27,7 @@ def command(
     workspace: Annotated[Path, _option("The folder to work in.", metavar="FOLDER")] = Path(),
     resume: Annotated[str | None, _option("Go on with this conversation.", metavar="ID")] = None,
     fork: Annotated[str | None, _option("Start from a copy of this conversation.", metavar="ID")] = None,
+    user: Annotated[str | None, _option("Whose thread it is; by default your login.", envvar="GEARSHIFT_USER")] = None,
     check: Annotated[
         str | None, _option("Must pass when the agent is done, or the work goes one tier up.", _CHECK, metavar="CMD")
     ] = None,
@@ -63,12 +66,20 @@ def command(
     checked = None if check is None else Check(check, attempts, fresh)
     terminal = Terminal(verbose)
     listener = show_json if as_json else terminal
-    with agent.conversation(resume=resume, fork=fork, tier=None if unpin else tier, listener=listener) as conversation:
+    with agent.conversation(
+        resume=resume, fork=fork, tier=None if unpin else tier, user=user or _login(), listener=listener
+    ) as conversation:
         if unpin:
             conversation.pin(None)
         raise typer.Exit(
             converse(conversation, checked, terminal) if task is None else finish(conversation, task, checked)
         )
+
+
+def _login() -> str | None:
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return None
 
 
 def _export_traces() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -53,19 +54,22 @@ class Agent:
         failover_on_quota: bool = False,
         sinks: Iterable[Sink] = (),
         transcripts: bool = True,
+        ledger: bool = True,
         verbose: bool = False,
     ) -> None:
         """In place of a router, one tier or model serves every step. With no `tools` it is a coding agent."""
         if not isinstance(router, Router):
             router = Router([router if isinstance(router, Tier) else Tier("default", router)])
         self.router: Router = router
-        self.endpoints: dict[str, Endpoint] = {tier.name: connect(tier) for tier in router.tiers}
-        router.adopt([endpoint.tier for endpoint in self.endpoints.values()])
+        routers = [router, *(router.trial.routers.values() if router.trial else ())]
+        self._endpoints = {each: _connect(each) for each in routers}
+        self.endpoints = self._endpoints[router]
+        self._config = router.config or Config()
         self.instructions = coding.INSTRUCTIONS if instructions is None and tools is None else instructions
         self.hooks, self.budgets, self.compaction = tuple(hooks), tuple(budgets), compaction
         self.output, self.repairs = None if output is None else OutputType(output), repairs
         self.max_steps, self.retries, self.failover_on_quota = max_steps, retries, failover_on_quota
-        self.transcripts, self.verbose = transcripts, verbose
+        self.transcripts, self.ledger, self.verbose = transcripts, ledger, verbose
         self.sinks = Sinks([*sinks, *router.sinks.sinks])
 
         children = [(child, Agent(**{"router": router, **child.options})) for child in subagents]
@@ -81,10 +85,8 @@ class Agent:
         ]
         self.effects = {tool.name: tool.effect for tool in given if tool.effect}
 
-        decider = router.asker and router.asker.decider
-        named = [getattr(decider, "api_key_env", None), *(tier.api_key_env for tier in router.tiers)]
         self.key_variables: list[str] = [
-            *filter(None, named),
+            *(variable for each in routers for variable in each.key_variables),
             *(v for _, agent in children for v in agent.key_variables),
         ]
         self.keys = known_keys(*self.key_variables)
@@ -104,15 +106,22 @@ class Agent:
         settings = {**dict(config.agent), **options}
         if config.agent.instructions and "instructions" not in options and options.get("tools") is None:
             settings["instructions"] = f"{coding.INSTRUCTIONS}\n\n{config.agent.instructions}"
-        only = {} if config.routed else {"tiers": [t for t in config.build_tiers() if t.name == config.model]}
-        return cls(Router.load(config, **only), **settings)
+        return cls(Router.load(config, **config.only()), **settings)
+
+    def under(self, router: Router) -> Agent:
+        """This agent with the router of one of its experiment's arms."""
+        if router is self.router:
+            return self
+        agent = copy.copy(self)
+        agent.router, agent.endpoints = router, self._endpoints[router]
+        return agent
 
     @cached_property
     def sandbox(self) -> Sandbox:
         """Made on first use, and kept across every switch of tier."""
         if not (self._sandbox is None or isinstance(self._sandbox, str)):
             return self._sandbox
-        config = self.router.config or Config()
+        config = self._config
         if refusal := config.refusal("sandbox"):
             raise ConfigError(refusal)
         return open_sandbox(
@@ -121,14 +130,19 @@ class Agent:
             network=config.sandbox.network,
             read=[config.locate(path) for path in config.sandbox.read],
             env=config.sandbox.env,
-            protect=[config.locate(str(p)) for p in (config.path, config.decider.fitted, config.decider.encoder) if p],
+            protect=[
+                file.locate(str(path))
+                for file in (config, *config.arms.values())
+                for path in (file.path, file.decider.fitted, file.decider.encoder)
+                if path
+            ],
             secrets=self.key_variables,
         )
 
     def conversation(self, **options: Any) -> Conversation:
         """A conversation to `run` tasks in, one after another: new, or `resume=ID`, or `fork=ID`.
 
-        `tier` pins it. `listener` is called with each event, in step with the run.
+        `tier` pins it. `user` is whose it is. `listener` is called with each event, in step with the run.
         """
         if self.uses_sandbox and not options.get("parent"):
             _ = self.sandbox  # a refusal comes before a transcript does
@@ -162,3 +176,9 @@ class Agent:
             if running.cancel():
                 with suppress(asyncio.CancelledError):
                     await running
+
+
+def _connect(router: Router) -> dict[str, Endpoint]:
+    endpoints = {tier.name: connect(tier) for tier in router.tiers}
+    router.adopt([endpoint.tier for endpoint in endpoints.values()])
+    return endpoints

@@ -18,8 +18,8 @@ from gearshift.harness.sandbox import Sandbox
 from gearshift.harness.serving import Server
 from gearshift.harness.tools import Image
 from gearshift.keys import redact
+from gearshift.ledger import RecordedThread, recorded_thread
 from gearshift.models import Endpoint
-from gearshift.router import Thread
 from gearshift.routing.messages import Message
 from gearshift.routing.tiers import Needs
 from gearshift.routing.usage import FREE
@@ -44,13 +44,23 @@ class Conversation:
         resume: str | None = None,
         fork: str | None = None,
         tier: str | None = None,
+        user: str | None = None,
         listener: Callable[[Event], None] | None = None,
         parent: Conversation | None = None,
     ) -> None:
         if resume and (fork or id):
             raise ConfigError("a conversation is either resumed or new; do not give resume with fork or id")
         self.agent, self.parent = agent, parent
-        self.thread = Thread(agent.router, resume or id, pin=tier, emit=self.emit, effects=agent.effects)
+        self.thread: RecordedThread = recorded_thread(
+            agent.router,
+            resume or id,
+            user=user,
+            parent=parent.thread if parent else None,
+            pin=tier,
+            emit=self.emit,
+            effects=agent.effects,
+            ledger=agent.ledger,
+        )
         self.thread.verbose |= agent.verbose or bool(parent and parent.thread.verbose)
         self.id = self.thread.id
         self.usage = FREE
@@ -73,8 +83,9 @@ class Conversation:
         stored = self._open(resume, fork)
         self.instructions, self.messages = stored.instructions, stored.messages
         if stored.memory:
-            self.thread.restore({**stored.memory, "pin": None} if tier else stored.memory)
+            self.thread.restore({**stored.memory, **({"pin": None} if tier else {}), **({"turns": 0} if fork else {})})
             self.thread.memory.held = None  # the next step decides afresh
+        self.agent = agent.under(self.thread.router)
         self.context = Context(self, self.active.tier)
 
     def __enter__(self) -> Self:
@@ -186,7 +197,7 @@ class Conversation:
                 await asyncio.to_thread(snapshots.note_agent)
 
     def tell(self, kind: Callable[..., Event], **fields: Any) -> None:
-        self.emit(kind(thread=self.id, step=self.step, **fields))
+        self.thread.tell(kind(thread=self.id, step=self.step, **fields))
 
     def emit(self, event: Event) -> None:
         """A subagent's events pass through each of its ancestors, and each budget is charged where they began."""

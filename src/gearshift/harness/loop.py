@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from gearshift.blocking import settled
 from gearshift.errors import LimitError, ModelError, OutputError
 from gearshift.events import ResultEvent, StartEvent, Status
+from gearshift.harness.branches import Work
 from gearshift.harness.hooks import Context
 from gearshift.harness.tools import run_calls
 from gearshift.routing.messages import Message
@@ -40,8 +41,10 @@ async def run(conversation: Conversation, task: Message | None) -> Result:
     parent = conversation.parent and conversation.parent.id
     conversation.tell(StartEvent, task=task and task.text, parent=parent, workspace=workspace and str(workspace))
     status: Status = "failed"
-    error = None
+    error, work, spool = None, None, conversation.thread.spool
     try:
+        if workspace and spool and not parent:
+            work = await asyncio.to_thread(Work, workspace)
         await _begin(conversation, task)
         await _work(conversation, result)
         status = "check-failed" if checker and not checker.passed else "done"
@@ -59,7 +62,9 @@ async def run(conversation: Conversation, task: Message | None) -> Result:
         if checker:
             result.check_passed, result.changed_tests = checker.passed, checker.end()
         fields = {**vars(result), "output": to_jsonable_python(result.output, fallback=str)}
-        conversation.emit(ResultEvent(**fields, step=conversation.step, status=status, error=error))
+        conversation.thread.tell(ResultEvent(**fields, step=conversation.step, status=status, error=error))
+        if work and spool:
+            await asyncio.to_thread(lambda: spool.append(work.records(conversation.id)))
         if conversation.sinks and status != "cancelled":
             await asyncio.to_thread(conversation.sinks.flush, _SINK_GRACE)
 

@@ -37,8 +37,6 @@ def as_tool(subagent: Subagent, agent: Agent) -> Tool:
         if not prompt.strip():
             raise ToolError("the prompt is empty")
         with agent.conversation(parent=parent) as child:
-            if agent.router is parent.agent.router:
-                child.thread.fixed = parent.thread.fixed
             try:
                 result = await child.run(prompt)
             except (LimitError, ModelError, OutputError) as error:

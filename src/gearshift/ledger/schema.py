@@ -113,7 +113,7 @@ pull_requests = Table(
 # A thread may have several pull requests, and a pull request several threads. Each link has its pull request.
 links = Table("links", metadata, _key("thread"), _key("pull_request"))
 
-# The branches and commits by which threads and pull requests find each other: `branch:NAME` or `commit:SHA`.
+# What threads and pull requests find each other by: `branch:REPO:NAME`, `commit:SHA` or `pull:ID`.
 thread_refs = Table(
     "thread_refs", metadata, _key("ref"), _key("thread"), Column("repo", Text), Column("at", Double, nullable=False)
 )

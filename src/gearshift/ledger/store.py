@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import json
+import logging
+import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock
-from sqlalchemy import Connection, Table, delete, inspect, select, text
-from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, Row, delete, inspect, select, text
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, StatementError
 
 from gearshift import stops
 from gearshift.database import VARIABLE, Database
 from gearshift.errors import GearshiftError
-from gearshift.ledger.schema import stopped_arms
+from gearshift.ledger.rows import add
+from gearshift.ledger.schema import stopped_arms, threads
+from gearshift.ledger.spool import Record, deliver
+from gearshift.ledger.writer import storable, write
 
 REVISION = "0002"
 """The latest migration. Knowing it saves importing Alembic to find that there is nothing to do."""
@@ -58,6 +63,34 @@ class Ledger:
 
     def catch_up(self) -> None:
         """Take in the records that wait on this machine's disk."""
+        with self.explained():
+            deliver(self.database, self.take, live=True)
+
+    def write(self, records: Iterable[Record]) -> None:
+        """Write now, all or nothing. `gearshift.ledger.records` makes those of outcomes."""
+        with self.writing() as connection:
+            write(connection, records)
+
+    def take(self, lines: list[bytes]) -> None:
+        """Write lines of the spool. One that can never be written is set aside, so that it holds up no other."""
+        try:
+            if lines:
+                self.write([record for line in lines for record in json.loads(line)])
+        except Exception as error:
+            if not _is_the_records_fault(error):
+                raise
+            if half := len(lines) // 2:
+                self.take(lines[:half])
+                self.take(lines[half:])
+                return
+            path = self.database.make_folder() / "rejected"
+            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
+                file.write(lines[0])
+            logging.getLogger("gearshift").warning("the ledger cannot take a record, which is kept in %s", path)
+
+    def thread(self, id: str) -> Row[Any] | None:
+        with self.explained(), self.engine.connect() as connection:
+            return connection.execute(select(threads).filter_by(id=storable(id))).first()
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
@@ -101,7 +134,9 @@ class Ledger:
 
     def _migrate(self) -> None:
         if file := self.database.file:
-            with FileLock(self.database.make_folder() / "migration.lock", mode=0o600):
+            if file.parent == self.database.home:
+                self.database.make_folder()
+            with FileLock(f"{file}.lock", mode=0o600):
                 if not file.exists():
                     file.touch(0o600)  # SQLite gives its journal files the same mode
                 with self.engine.connect() as connection:
@@ -115,15 +150,13 @@ class Ledger:
             _upgrade(connection)
 
 
-def insert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
-    """An insert that has `on_conflict_do_update`, on either database."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
-
-
-def add(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Insert the rows whose keys are new. All must name the same columns."""
-    if rows:
-        connection.execute(insert(connection, table).on_conflict_do_nothing(), rows)
+def _is_the_records_fault(error: Exception) -> bool:
+    """Otherwise it is the database's, and the records are tried again."""
+    cause = error.__cause__ if isinstance(error, LedgerError) else error
+    if isinstance(cause, DBAPIError):
+        too_large = (getattr(cause.orig, "sqlstate", None) or "").startswith("54")
+        return too_large or isinstance(cause, DataError | IntegrityError)
+    return isinstance(cause, ValueError | LookupError | TypeError | OverflowError | StatementError)
 
 
 def _revision(connection: Connection) -> str | None:
