@@ -3,8 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gearshift.ledger.outcomes import feedback as feedback
+from gearshift.ledger.outcomes import link_pull_request as link_pull_request
+from gearshift.ledger.outcomes import record_check as record_check
+from gearshift.ledger.outcomes import record_metric as record_metric
+from gearshift.ledger.outcomes import record_work as record_work
 from gearshift.ledger.recording import RecordedThread as RecordedThread
 from gearshift.ledger.recording import recorded_thread as recorded_thread
+from gearshift.ledger.spool import flush as flush
 
 if TYPE_CHECKING:
     from gearshift.ledger.store import Ledger as Ledger

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 from gearshift.config.schema import LedgerSection
 from gearshift.errors import ConfigError
@@ -23,6 +24,7 @@ from gearshift.routing.usage import Usage
 MAX_TEXT = 20_000
 """Characters of one message that are kept."""
 _ROUTE = ("tier", "model", "choice", "confidence", "reason")
+_open: WeakValueDictionary[str, RecordedThread] = WeakValueDictionary()
 
 
 class RecordedThread(Thread):
@@ -45,10 +47,11 @@ class RecordedThread(Thread):
         if self._onward:
             self._onward(event)
 
-    def traced(self, trace: Any) -> None:
+    def traced(self, trace: Any, project: str | None = None) -> None:
         """Name the LangSmith trace that ratings go to. One that is open when a turn begins is found without this."""
         if self.spool:
-            self.spool.append([self.root._head(time.time()), ("facts", {"id": self.root.id, "trace": str(trace)})])
+            facts = {"id": self.root.id, "trace": str(trace), "trace_project": project}
+            self.spool.append([self.root._head(time.time()), ("facts", facts)])
 
     def save(self) -> dict[str, Any]:
         return {**super().save(), "turns": self._turns}
@@ -103,7 +106,7 @@ class RecordedThread(Thread):
             yield "messages", {"thread": self.id, "turn": turn, "at": at, "text": self._text(said)}
         current = getattr(sys.modules.get("langsmith.run_helpers"), "get_current_run_tree", None)
         if run := current and current():
-            yield "facts", {"id": self.id, "trace": str(run.trace_id)}
+            self.traced(run.trace_id, run.session_name)
 
     def _text(self, text: str) -> str | None:
         return redact(text, known_keys(*self.router.key_variables))[:MAX_TEXT] if self._keeps_text else None
@@ -114,7 +117,7 @@ def recorded_thread(
     id: str | None = None,
     *,
     user: str | None = None,
-    parent: Thread | None = None,
+    parent: Thread | str | None = None,
     pin: str | None = None,
     emit: Callable[[Event], None] | None = None,
     effects: Mapping[str, Effect] | None = None,
@@ -122,8 +125,11 @@ def recorded_thread(
 ) -> RecordedThread:
     """A new thread object in its arm of the router's experiment. Use `thread.router`, which may be the arm's own.
 
-    A subagent follows its `parent`, and is paid for by it. `emit` takes the place of the router's sinks.
+    A subagent follows its `parent`, a thread or its id, and is recorded as part of it. `emit` takes the place of the
+    router's sinks.
     """
+    if isinstance(parent, str):
+        parent = _open.get(parent) or recorded_thread(router, parent, user=user, ledger=ledger)
     thread = RecordedThread(router, None if id is None else str(id), pin=pin, effects=effects)
     thread.user = None if user is None else str(user)
     thread.enrol(thread.user, parent)
@@ -134,8 +140,9 @@ def recorded_thread(
         thread._keeps_text = parent._keeps_text and settings.text
     else:
         thread.root, thread._keeps_text = thread, settings.text
-        thread.spool = spool() if ledger and settings.enabled else None
+        thread.spool = spool() if ledger and settings.enabled and not parent else None
     thread._emit = thread.tell if thread.spool else thread._onward
+    _open[thread.id] = thread
     return thread
 
 

@@ -57,6 +57,7 @@ threads = Table(
     Column("task_type", Text),
     Column("frustrated", Boolean),
     Column("trace", Text),  # the id of its LangSmith trace
+    Column("trace_project", Text),
     Index("threads_by_time", "started_at"),
 )
 
@@ -98,6 +99,7 @@ calls = Table(
     *_usage(),
 )
 
+# All that GitHub told of, with or without a thread: read them through `links`.
 pull_requests = Table(
     "pull_requests",
     metadata,
@@ -111,13 +113,20 @@ pull_requests = Table(
 )
 
 # A thread may have several pull requests, and a pull request several threads. Each link has its pull request.
-links = Table("links", metadata, _key("thread"), _key("pull_request"))
+links = Table("links", metadata, _key("thread"), _key("pull_request"), Index("links_by_pull_request", "pull_request"))
 
 # What threads and pull requests find each other by: `branch:REPO:NAME`, `commit:SHA` or `pull:ID`.
 thread_refs = Table(
     "thread_refs", metadata, _key("ref"), _key("thread"), Column("repo", Text), Column("at", Double, nullable=False)
 )
-pull_refs = Table("pull_refs", metadata, _key("ref"), _key("pull_request"))
+pull_refs = Table(
+    "pull_refs", metadata, _key("ref"), _key("pull_request"), Index("pull_refs_by_pull_request", "pull_request")
+)
+
+# The span of time in which a repository's changes have been read.
+synced = Table(
+    "synced", metadata, _key("repo"), Column("since", Double, nullable=False), Column("until", Double, nullable=False)
+)
 
 # Each rater's latest rating of a thread. `rater` is empty when nobody was named.
 ratings = Table(

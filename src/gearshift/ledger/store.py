@@ -23,7 +23,7 @@ from gearshift.ledger.schema import stopped_arms, threads
 from gearshift.ledger.spool import Record, deliver
 from gearshift.ledger.writer import storable, write
 
-REVISION = "0002"
+REVISION = "0003"
 """The latest migration. Knowing it saves importing Alembic to find that there is nothing to do."""
 _MIGRATION_LOCK = 0x6765617273
 
