@@ -171,7 +171,7 @@ class _Reader:
             router_cost=fixed["router_cost"],
             seconds=fixed["seconds"],
             started=fixed["started"],
-            metrics=_with_rates(values, warnings),
+            metrics=_with_rates(values, self.table.path, warnings),
             comments=[
                 Comment(thread, arms[arm[index]], {0: False, 1: True}.get(up[index]), text)
                 for index, thread, text in reversed(self.comments)
@@ -211,7 +211,7 @@ def _column(rows: list[Row], index: int) -> list[str]:
     return [row.values[index] if index < len(row.values) else "" for row in rows]
 
 
-def _with_rates(metrics: dict[str, Floats], warnings: list[str]) -> dict[str, Floats]:
+def _with_rates(metrics: dict[str, Floats], path: str, warnings: list[str]) -> dict[str, Floats]:
     """`merged` and `opened` may be counts of pull requests, and `rating` may be 1 and -1."""
     if "merged" in metrics and (metrics["merged"] > 1).any():
         metrics.setdefault("merged_prs", metrics["merged"])
@@ -225,7 +225,9 @@ def _with_rates(metrics: dict[str, Floats], warnings: list[str]) -> dict[str, Fl
         metrics[name] = np.sign(metrics[name])
         empty = int(np.isnan(metrics[name]).sum())
         if 0 < empty < len(metrics[name]) and not (metrics[name] == 0).any():
-            raise InputError(f"{name} is true or empty in every row, and empty means unknown; write false where it is")
+            raise InputError(
+                f"{path}: {name} is only ever true or empty, which is unknown; write false where it failed"
+            )
         if 0 < empty < len(metrics[name]):
             warnings.append(f"{name} is empty for {empty:,} threads, which are left out of it as unknown")
     return metrics

@@ -5,6 +5,7 @@ A `Number` may be an array, one entry a look, so that a simulation runs this ver
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from scipy import special
 from gearshift.analysis.experiments.threads import Codes, Floats
 
 Number = Any
+Bounds = tuple[Number, Number]
 ALPHA = 0.05
 Z95 = float(special.ndtri(1 - ALPHA / 2))
 MIN_UNITS = {True: 10, False: 30}
@@ -90,20 +92,21 @@ class Contrast:
             return 1.0
         return float(2 * special.stdtr(self._freedom(), -abs(self.difference) / np.sqrt(variance))) if variance else 0.0
 
-    def interval(self) -> tuple[Number, Number]:
+    def interval(self) -> Bounds:
         """95%, for one look: Newcombe's for rates, and Welch's for means."""
-        return self._within(Z95, 0)
+        return self._within(Z95, _wilson, 0)
 
-    def anytime_interval(self, alpha: float = ALPHA) -> tuple[Number, Number]:
+    def anytime_interval(self, alpha: float = ALPHA) -> Bounds:
         """Each end is wrong, at any look ever, with a chance of at most `alpha`."""
         # A skewed metric's variance is too low until its rare values show up, so allow for one more in each arm.
         unseen = (self.span / self.treatment.units) ** 2 + (self.span / self.control.units) ** 2
-        return self._within(boundary(self.size, alpha), unseen)
+        return self._within(boundary(self.size, alpha), _likelihood, unseen)
 
-    def _within(self, z: Number, extra_variance: Number) -> tuple[Number, Number]:
+    def _within(self, z: Number, of_rate: Callable[[Sample, Number], Bounds], extra_variance: Number) -> Bounds:
         z = -special.stdtrit(self._freedom(), special.ndtr(-z))
         if self.rate:
-            (down, up), (control_down, control_up) = _wilson(self.treatment, z), _wilson(self.control, z)
+            down, up = np.abs(np.array(of_rate(self.treatment, z)) - self.treatment.mean)
+            control_down, control_up = np.abs(np.array(of_rate(self.control, z)) - self.control.mean)
             return self.difference - np.hypot(down, control_up), self.difference + np.hypot(up, control_down)
         reach = z * np.sqrt(self.treatment.variance + self.control.variance + extra_variance)
         return self.difference - reach, self.difference + reach
@@ -133,9 +136,20 @@ def boundary(size: Number, alpha: float = ALPHA) -> Number:
     return z
 
 
-def _wilson(sample: Sample, z: Number) -> tuple[Number, Number]:
-    """How far the score interval reaches below and above a rate."""
+def _wilson(sample: Sample, z: Number) -> Bounds:
     trials, rate = sample.trials, sample.mean
     centre = (rate * trials + z**2 / 2) / (trials + z**2)
     reach = z * np.sqrt(rate * (1 - rate) * trials + z**2 / 4) / (trials + z**2)
-    return rate - centre + reach, centre + reach - rate
+    return centre - reach, centre + reach
+
+
+def _likelihood(sample: Sample, z: Number) -> Bounds:
+    """The likelihood-ratio interval of a rate. Three standard errors out, Wilson's is too short for rare events."""
+    rate, target = np.clip(sample.mean, 1e-9, 1 - 1e-9), z**2 / (2 * sample.trials)
+    entropy = special.entr(rate) + special.entr(1 - rate)
+    odds = special.logit(np.clip(_wilson(sample, z), 1e-10, 1 - 1e-10))
+    for _ in range(6):  # Newton's method on the divergence, which is convex in the log odds
+        step = (np.logaddexp(0, odds) - rate * odds - entropy - target) / (special.expit(odds) - rate)
+        odds = odds - step
+    low, high = special.expit(odds)
+    return low, high
