@@ -90,7 +90,7 @@ class LocalDecider:
         from gearshift.deciders.fitted import Fitted
 
         fitted = Fitted.load(path, tiers)
-        return lambda text: fitted.shares(read_features(text, self.encoder))
+        return lambda text: fitted.shares(fitted.log_odds(read_features(text, self.encoder)))
 
     def _answer(self, request: tuple[str, ...], proposal: str | None, settled: bool) -> Answer:
         score = self.scorer()

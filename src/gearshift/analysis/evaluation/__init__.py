@@ -1,0 +1,1 @@
+"""Score routing policies on recorded outcomes."""
