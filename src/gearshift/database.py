@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from sqlalchemy import Engine
 
 VARIABLE = "GEARSHIFT_DATABASE_URL"
-CONNECT_TIMEOUT = 5
 BUSY_TIMEOUT = 60
+# Without these, a server that vanishes is waited for for hours.
+_PATIENCE = {"connect_timeout": 5, "keepalives_idle": 20, "keepalives_interval": 5, "tcp_user_timeout": 60_000}
 _SQLITE = "sqlite:///"
-_PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*(?=@)|password=[^&]*")
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +38,8 @@ class Database:
 
     def __repr__(self) -> str:
         """Its name, without the password."""
-        return str(self.file or _PASSWORD.sub(r"\1", self.url).replace("+psycopg", "", 1))
+        url = re.sub(r"[?&]\w*password=[^&]*", "", self.url.replace("+psycopg", "", 1))
+        return str(self.file or re.sub(r"(://[^:/@]*):.*@", r"\1@", url))
 
     @property
     def file(self) -> Path | None:
@@ -68,7 +69,7 @@ class Database:
         try:
             if (address := make_url(self.url)).drivername != "postgresql+psycopg":
                 raise ValueError
-            options = {} if "connect_timeout" in address.query else {"connect_timeout": CONNECT_TIMEOUT}
+            options = {name: value for name, value in _PATIENCE.items() if name not in address.query}
             return create_engine(address, connect_args=options, pool_pre_ping=True, hide_parameters=True)
         except (ArgumentError, ValueError):
             raise ConfigError(f"{VARIABLE} must look like postgresql://USER@HOST/NAME or sqlite:///FILE") from None

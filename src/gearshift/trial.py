@@ -26,6 +26,6 @@ class Trial:
     def fixed(self, assignment: Assignment, router: Router) -> Proposal | None:
         """The arm's tier among the router's, if it is a fixed-tier arm."""
         arm = self.experiment.arm(assignment.arm)
-        tier = arm and arm.tier_among([tier.name for tier in router.tiers])
+        tier = arm.tier_among([tier.name for tier in router.tiers]) if arm else None
         detail = f"arm {assignment.arm} of the experiment {assignment.experiment}"
         return None if tier is None else Proposal(tier, "experiment", detail)

@@ -25,7 +25,7 @@ def command(
 
     settings = load_config(config)
     outcome = records.rating(thread, rating == "up", comment, rater)
-    keep(thread, outcome, settings)
+    keep(thread, outcome)
     if forwarded := bool(langsmith or trace):
         try:
             forward(outcome, trace)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from gearshift.cli.shared import ConfigOption, JsonOption, print_json, printable
+from gearshift.cli.shared import ConfigOption, JsonOption, needs_extra, print_json, printable
 from gearshift.errors import ConfigError, GearshiftError
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ def link(
         raise ConfigError("--state goes with a pull request")
     id = records.pull_id(pull_request) if pull_request else None
     outcome = [*records.work(thread, branch, commit or (), repo), *(records.link(thread, id, state) if id else ())]
-    keep(thread, outcome, load_config(config))
+    load_config(config)
+    keep(thread, outcome)
     text = f"linked {thread} to {', '.join(filter(None, [id, branch, *(commit or ())]))}"
     say(as_json, text, thread=thread, pull_request=id, branch=branch, commits=commit or [])
 
@@ -56,7 +57,8 @@ def metric(
     from gearshift.config import load_config
     from gearshift.ledger import records
 
-    keep(thread, records.metric(thread, name, value), load_config(config))
+    load_config(config)
+    keep(thread, records.metric(thread, name, value))
     say(as_json, f"{name} = {value:g} recorded for {thread}", thread=thread, name=name, value=value)
 
 
@@ -84,18 +86,29 @@ def sync(
     from gearshift.ledger import sync as syncing
     from gearshift.ledger.github import GitHub
 
-    load_config(config)
+    settings = load_config(config)
     with GitHub(max_wait) as github, Ledger.open() as ledger:
         result = syncing.sync(ledger, github, repo or (), lambda name: print(f"reading {name}", file=sys.stderr))
+    stopped = _guard(settings)
     linked = ", ".join(f"{count:,} {state}" for state, count in result.linked.items())
     text = f"pull requests read: {result.read:,}. Linked to threads: {linked}"
     nothing = "no thread has recorded a repository; name one with --repo, or use `gearshift outcomes link`"
-    say(as_json, text if result.repos else nothing, **asdict(result))
+    lines = [text if result.repos else nothing, *(f"Stopped {arm}. {reason}" for arm, reason in stopped.items())]
+    say(as_json, "\n".join(lines), **asdict(result), stopped=stopped)
     if result.problems:
         raise GearshiftError(". ".join(result.problems))
 
 
-def keep(thread: str, outcome: list[Record], config: Config) -> None:
+def _guard(config: Config) -> dict[str, str]:
+    if config.experiment and config.experiments[config.experiment.name].guardrail:
+        with needs_extra("analysis", essential=False):
+            from gearshift.analysis.experiments import guard
+
+            return guard(config)
+    return {}
+
+
+def keep(thread: str, outcome: list[Record]) -> None:
     from gearshift.ledger import Ledger
 
     with Ledger.open() as ledger:

@@ -12,6 +12,7 @@ from gearshift.ledger.schema import links, pull_refs, pull_requests, thread_refs
 
 BRANCH_LIFE = 30 * 86_400
 """Seconds after a thread's work on a branch in which a pull request opened from it still counts as the thread's."""
+_BATCH = 5_000  # a statement takes only so many parameters
 
 
 def update_links(connection: Connection, news: Rows, of_pulls: Rows, of_threads: Rows) -> None:
@@ -25,7 +26,12 @@ def update_links(connection: Connection, news: Rows, of_pulls: Rows, of_threads:
     add(connection, pull_refs, of_pulls)
     add(connection, thread_refs, of_threads)
 
-    refs = {row["ref"] for row in (*of_pulls, *of_threads)}
+    refs = list({row["ref"] for row in (*of_pulls, *of_threads)})
+    for start in range(0, len(refs), _BATCH):
+        _relink(connection, refs[start : start + _BATCH])
+
+
+def _relink(connection: Connection, refs: list[str]) -> None:
     sharing = select(pull_refs.c.pull_request).where(pull_refs.c.ref.in_(refs))
     connection.execute(delete(links).where(links.c.pull_request.in_(sharing)))
     matches = _matches().where(pull_requests.c.id.in_(sharing.correlate(None)))

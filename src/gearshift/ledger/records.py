@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import time
 from collections.abc import Iterable
@@ -15,6 +14,7 @@ from gearshift.ledger.spool import Record
 State = Literal["open", "merged", "closed"]
 MAX_NAME = 300
 MAX_COMMENT = 20_000
+MAX_VALUE = 1e100  # its square must still be a float
 _REPO = r"(\w[\w.-]*/(?!\.\.?(?:$|[/#]))[\w.-]+)"
 _PULL = re.compile(rf"(?:https?://[^/]+/)?{_REPO}(?:#|/pull/)0*([1-9]\d{{0,11}})(?:[/?#].*)?", re.ASCII | re.I)
 
@@ -29,8 +29,8 @@ def rating(thread: str, up: bool, comment: str | None = None, rater: str | None 
 
 
 def metric(thread: str, name: str, value: float, at: float | None = None) -> list[Record]:
-    if not isinstance(value, SupportsFloat) or not math.isfinite(value):
-        raise InputError(f"the metric {name} must be a finite number, not {value!r}")
+    if not isinstance(value, SupportsFloat) or not abs(value) <= MAX_VALUE:
+        raise InputError(f"the metric {name} must be a number of at most {MAX_VALUE:g} in size, not {value!r:.40}")
     row = {"thread": _name(thread, "thread"), "name": _name(name, "metric's name"), "value": float(value)}
     return [("metrics", {**row, "at": at or time.time()})]
 

@@ -44,6 +44,15 @@ class Spool:
         self._begin()
         atexit.register(self.flush)
 
+    def _begin(self) -> None:
+        self._lock, self._hurry = threading.Lock(), threading.Event()
+        self._file: int | None = None
+        self._held: list[bytes] = []
+        self._waiting: list[threading.Event] = []
+        self._courier: threading.Thread | None = None
+        self._ledger: Ledger | None = None
+        self._failing = self._warned_of_disk = False
+
     def append(self, records: Iterable[Record]) -> None:
         line = encode(records)
         with self._lock:
@@ -71,15 +80,6 @@ class Spool:
             self._waiting.append(attempted := threading.Event())
             self._hurry.set()
         return attempted.wait(timeout) and not self._failing
-
-    def _begin(self) -> None:
-        self._lock, self._hurry = threading.Lock(), threading.Event()
-        self._file: int | None = None
-        self._held: list[bytes] = []
-        self._waiting: list[threading.Event] = []
-        self._courier: threading.Thread | None = None
-        self._ledger: Ledger | None = None
-        self._failing = self._warned_of_disk = False
 
     def _write(self, line: bytes) -> None:
         if self._file is None:

@@ -111,7 +111,7 @@ class Ledger:
             raise LedgerError(f"cannot use the ledger at {self.database}: {cause}; {remedy}") from error
 
     def stop_arm(self, experiment: str, arm: str, reason: str | None = None) -> None:
-        """Give the arm no more threads. Running routers obey within `stops.INTERVAL` seconds."""
+        """Give the arm no more threads. Routers obey at once on this machine, and within `stops.STALE` on others."""
         with self.writing() as connection:
             row = {"experiment": experiment, "arm": arm, "at": time.time(), "reason": reason}
             add(connection, stopped_arms, [row])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Select, func, or_, select
+from sqlalchemy import Executable, func, or_, select
 
 from gearshift.ledger.github import GitHub, HiddenError, Pull
 from gearshift.ledger.records import repo_name
@@ -90,6 +90,6 @@ class _Sync:
         except HiddenError as error:
             self._result.problems.append(str(error))
 
-    def _rows(self, query: Select[Any]) -> list[Any]:
+    def _rows(self, query: Executable) -> list[Any]:
         with self._ledger.explained(), self._ledger.engine.connect() as connection:
             return list(connection.execute(query))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, Select, bindparam, case, func, select, update
 
 from gearshift.ledger.schema import calls, messages, routes, threads
 
+_Query: TypeAlias = "Select[*tuple[Any, ...]]"
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
@@ -50,14 +51,14 @@ def _cost(groups: list[Any]) -> float | None:
     return None if any(group.priced < group.number for group in groups) else sum((g.cost for g in groups), 0.0)
 
 
-def _grouped(table: Any, by: str) -> Select[Any]:
+def _grouped(table: Any, by: str) -> _Query:
     keys = (table.c.thread, table.c.subagent.is_(None).label("own"), table.c.tier, table.c.model, table.c[by])
     at = func.coalesce(table.c.at, 0)
     figures = (func.count().label("number"), func.min(at).label("first"), func.max(at).label("last"))
     return select(*keys, *figures).group_by(*keys)
 
 
-def _calls() -> Select[Any]:
+def _calls() -> _Query:
     return _grouped(calls, "purpose").add_columns(
         *(func.sum(calls.c[name]).label(name) for name in (*_TOKENS, "cost", "seconds")),
         func.count(calls.c.cost).label("priced"),
@@ -65,15 +66,15 @@ def _calls() -> Select[Any]:
     )
 
 
-def _routes() -> Select[Any]:
+def _routes() -> _Query:
     return _grouped(routes, "reason")
 
 
-def _turns() -> Select[Any]:
+def _turns() -> _Query:
     return select(messages.c.thread, func.max(messages.c.turn).label("turns")).group_by(messages.c.thread)
 
 
-def _by_thread(connection: Connection, query: Select[Any], ids: Sequence[str]) -> dict[str, list[Any]]:
+def _by_thread(connection: Connection, query: _Query, ids: Sequence[str]) -> dict[str, list[Any]]:
     found = defaultdict(list)
     for row in connection.execute(query.where(query.selected_columns.thread.in_(ids))):
         found[row.thread].append(row)

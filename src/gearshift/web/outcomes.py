@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import threading
+from collections.abc import Iterator
 from typing import Any, Literal
 from urllib.parse import parse_qs
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gearshift.config import Config
-from gearshift.errors import InputError
+from gearshift.errors import GearshiftError, InputError
 from gearshift.ledger import records
 from gearshift.ledger.forwarding import forward_if_configured
 from gearshift.ledger.github import SECRET, Delivery, is_signed
 from gearshift.ledger.spool import Record, spool
 
+GUARD_DELAY = 30.0
+"""Seconds for which outcomes gather before the guardrail looks at them."""
 _WAIT = 3.0  # GitHub gives up on a delivery after 10 s
 
 
@@ -41,9 +46,34 @@ class Link(_Outcome):
     state: records.State | None = None
 
 
+class _Guardrail:
+    """A dependency. After a request that went well it has the guardrail look, once for all that arrive meanwhile."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._due = config, threading.Lock()
+
+    def __call__(self) -> Iterator[None]:
+        yield
+        if self._config.experiment and self._due.acquire(blocking=False):
+            timer = threading.Timer(GUARD_DELAY, self._look)
+            timer.daemon = True
+            timer.start()
+
+    def _look(self) -> None:
+        self._due.release()
+        from gearshift.analysis.experiments import guard
+
+        log = logging.getLogger("gearshift")
+        try:
+            for arm, reason in guard(self._config).items():
+                log.warning("the guardrail has stopped the arm %r. %s", arm, reason)
+        except GearshiftError as error:
+            log.warning("the guardrail could not look: %s", error)
+
+
 def routes(config: Config) -> APIRouter:
     """Each answers `stored`, which is false while the record waits on disk for the database."""
-    router = APIRouter(prefix="/v1", tags=["outcomes"])
+    router = APIRouter(prefix="/v1", tags=["outcomes"], dependencies=[Depends(_Guardrail(config))])
 
     @router.post("/feedback")
     def feedback(body: Feedback) -> dict[str, bool]:
