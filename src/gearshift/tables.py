@@ -32,6 +32,7 @@ _UNIT = re.compile(rf"[(\[]?(?:in )?({cells.CURRENCY.pattern}|%)[)\]]?")
 _HEADING_UNIT = re.compile(rf"(?<=.)(?:\s*[(\[]|\s){_UNIT.pattern}$")
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean)\s*:?", re.IGNORECASE)
 _REMARK = re.compile(r"```|#\s|(notes?|source)\s*:|\(\d+ rows?\)$", re.IGNORECASE)
+_ODD_START = re.compile(rf"[\s=:-]|$|{_TOTAL.pattern}|{_REMARK.pattern}", re.IGNORECASE)
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 
 
@@ -84,6 +85,17 @@ class Table:
     def __iter__(self) -> Iterator[Row]:
         return self._rows
 
+    def plain_numbers(self, column: str, texts: Sequence[str]) -> list[float] | None:
+        """Many cells of a column at once, for speed, with NaN for the empty. None if any of them needs `Row.number`."""
+        mark = self._settled.get((column, "decimal mark"), "")
+        if self.units.get(column) == "%" or "".join(texts).strip(f"0123456789 eE+-{mark}"):
+            return None
+        try:
+            values = [float(text.replace(",", ".") or "nan") for text in texts]
+        except ValueError:
+            return None
+        return None if math.inf in values or -math.inf in values else values
+
     def _lines(self, file: TextIO) -> Iterator[str]:
         while line := file.readline(MAX_RECORD_CHARACTERS + 1):
             if len(line) > MAX_RECORD_CHARACTERS:
@@ -135,7 +147,8 @@ class Table:
         held: list[Row] = []  # totals or notes if nothing follows them, and data if something does
         for line, values in records:
             row = Row(self, line, values)
-            if first or len(values) != width or not all(values) or values[0] == header[0] or _TOTAL.match(values[0]):
+            ordinary = len(values) == width > 1 and values[1] and values[0] != header[0]
+            if first or not ordinary or _ODD_START.match(values[0]):
                 filled = [text for value in values if (text := value.strip())]
                 if not "".join(filled).strip("-=:") or filled == [*filter(None, header)]:
                     continue
@@ -223,10 +236,8 @@ class Row:
         table, text = self.table, self.text(column)
         if text is None:
             return None
-        if column not in table.units and (text.isdigit() or table._settled.get((column, "decimal mark")) == "."):
-            with suppress(ValueError):
-                if math.isfinite(value := float(text)) and "_" not in text:
-                    return value
+        if plain := table.plain_numbers(column, [text]):
+            return plain[0]
         if not (found := self._readings(column, text)):
             return None
         if len(found) == 1:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from gearshift.cli.shared import ConfigOption, JsonOption, needs_extra, print_json, printable
-from gearshift.errors import ConfigError
+from gearshift.errors import ConfigError, GearshiftError
 
 if TYPE_CHECKING:
     from gearshift.analysis.experiments import Plan, Threads
@@ -138,8 +138,8 @@ def _shares(split: str | None) -> dict[str, float] | None:
 
 
 def _from_ledger(settings: Config, plan: Plan) -> Threads:
-    from gearshift.analysis.experiments import read_ledger, stop_harmful
-    from gearshift.errors import GearshiftError
+    from gearshift.analysis.experiments import stop_harmful
+    from gearshift.analysis.experiments.from_ledger import read_ledger
     from gearshift.ledger import Ledger
 
     with Ledger.open() as ledger:

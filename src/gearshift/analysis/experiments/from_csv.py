@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from datetime import UTC, datetime
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +27,14 @@ ALIASES = {
 }
 MAX_NAMES = 50
 """Of arms, and of tiers."""
+MAX_VALUE = 1e30
 _LABELS = ("thread", "arm", "user", "tier", "comment")
 _AMOUNTS = ("cost", "router_cost", "seconds")
 _WORDS = (
     TRUTH | dict.fromkeys(("up", "👍", "pass", "passed"), True) | dict.fromkeys(("down", "👎", "fail", "failed"), False)
 )
-_BATCH = 500
+_EPOCH = (datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1))
+_BATCH = 200
 
 
 def read_csv(path: str | Path, plan: Plan) -> Threads:
@@ -56,17 +59,32 @@ class _Numbers:
     def is_text(self) -> bool:
         return len(self.faults) > self.good
 
-    def add(self, rows: list[Row], texts: list[str]) -> None:
-        if self.is_text and len(self.faults) > 100:
+    def add(self, rows: list[Row], texts: Sequence[str]) -> None:
+        if not rows or (self.is_text and len(self.faults) > 100):
             return
-        known = self._known
-        values = np.array([known[t] if t in known else self._read(row, t) for row, t in zip(rows, texts, strict=True)])
+        values = np.array(self._at_once(rows[0].table, texts) or [*map(self._read, rows, texts)])
         self.good += int(np.count_nonzero(~np.isnan(values)))
         self.parts.append(values)
-        if self.name in (*_AMOUNTS, *PULL_REQUEST_METRICS) and (values < 0).any():
-            raise rows[int(np.argmax(values < 0))].error("is below zero; leave it empty if unknown", self.name)
+        lowest = 0 if self.name in (*_AMOUNTS, *PULL_REQUEST_METRICS) else -MAX_VALUE
+        if (outside := (values < lowest) | (values > MAX_VALUE)).any():
+            problem = f"is not from {lowest:g} to {MAX_VALUE:g}; leave it empty if unknown"
+            raise rows[int(np.argmax(outside))].error(problem, self.name)
+
+    def _at_once(self, table: Table, texts: Sequence[str]) -> list[float] | None:
+        """Nearly every batch is words seen before, ISO dates or plain numbers, which need no look at each cell."""
+        with suppress(KeyError):
+            return [*map(self._known.__getitem__, texts)]
+        if self.name != "started":
+            return table.plain_numbers(self.name, texts)
+        with suppress(ValueError):
+            moments = [datetime.fromisoformat(text) for text in texts if text[4:5] == "-"]
+            if len(moments) == len(texts):
+                return [(moment - _EPOCH[moment.tzinfo is None]).total_seconds() for moment in moments]
+        return None
 
     def _read(self, row: Row, text: str) -> float:
+        if text in self._known:
+            return self._known[text]
         try:
             value = self._value(row, text)
         except InputError as error:
@@ -83,9 +101,7 @@ class _Numbers:
             return moment.timestamp() if (moment := row.date("started")) else math.nan
         if self.name not in _AMOUNTS and not text[:1].isdigit() and (word := fold(text)) in _WORDS:
             return float(_WORDS[word])
-        if (value := row.number(self.name)) is not None and abs(value) > 1e30:
-            raise row.error("is over the limit of 1e30", self.name)
-        return math.nan if value is None else value
+        return math.nan if (value := row.number(self.name)) is None else value
 
 
 class _Names(dict[str, int]):
@@ -119,8 +135,13 @@ class _Reader:
         self.comments: list[tuple[int, str, str]] = []
 
     def add(self, rows: list[Row]) -> None:
-        before, rows = len(self.seen), list(self._new(rows))
-        texts = {name: _column(rows, index) for name, index in self.table.columns.items()}
+        before, texts = len(self.seen), self._columns(rows)
+        new = dict(zip(map(str.strip, texts["thread"]), (hash(tuple(row.values)) for row in rows), strict=True))
+        if len(new) == len(rows) and "" not in new and self.seen.keys().isdisjoint(new):
+            self.seen.update(new)
+        else:
+            rows = list(self._new(rows))
+            texts = self._columns(rows)
         for name, names in (("arm", self.arms), ("tier", self.tiers)):
             self.codes[name].append(np.fromiter(map(names.__getitem__, texts.get(name, [""] * len(rows))), np.intp))
         if "" in self.arms.names:
@@ -134,9 +155,13 @@ class _Reader:
             if text.strip():
                 self.comments.append((before + index, texts["thread"][index].strip(), text.strip()))
 
+    def _columns(self, rows: list[Row]) -> dict[str, Sequence[str]]:
+        columns = dict(enumerate(zip_longest(*(row.values for row in rows), fillvalue="")))
+        return {name: columns.get(index) or [""] * len(rows) for name, index in self.table.columns.items()}
+
     def _new(self, rows: list[Row]) -> Iterator[Row]:
-        for row in rows:
-            if not (thread := row.text("thread")):
+        for row, thread in zip(rows, map(str.strip, self._columns(rows)["thread"]), strict=True):
+            if not thread:
                 raise row.error("the thread is empty; give each row its thread's id")
             content = hash(tuple(row.values))
             if thread not in self.seen:
@@ -205,12 +230,6 @@ class _Reader:
         return user
 
 
-def _column(rows: list[Row], index: int) -> list[str]:
-    with suppress(IndexError):
-        return [row.values[index] for row in rows]
-    return [row.values[index] if index < len(row.values) else "" for row in rows]
-
-
 def _with_rates(metrics: dict[str, Floats], path: str, warnings: list[str]) -> dict[str, Floats]:
     """`merged` and `opened` may be counts of pull requests, and `rating` may be 1 and -1."""
     if "merged" in metrics and (metrics["merged"] > 1).any():
@@ -230,4 +249,7 @@ def _with_rates(metrics: dict[str, Floats], path: str, warnings: list[str]) -> d
             )
         if 0 < empty < len(metrics[name]):
             warnings.append(f"{name} is empty for {empty:,} threads, which are left out of it as unknown")
+    present = [name for name in PULL_REQUEST_METRICS if name in metrics]
+    if "opened" in present and not any((metrics[name] > 0).any() for name in present):  # none is linked
+        metrics |= {name: metrics[name] * np.nan for name in present}
     return metrics

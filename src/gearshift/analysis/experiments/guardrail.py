@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
 from gearshift.analysis.experiments.comparison import Pair
-from gearshift.analysis.experiments.from_ledger import read_ledger
 from gearshift.analysis.experiments.threads import Plan, Stop, Threads
 from gearshift.config import Config
 from gearshift.errors import ConfigError
-from gearshift.ledger import Ledger
+
+if TYPE_CHECKING:
+    from gearshift.ledger import Ledger
 
 
 def guard(config: Config) -> dict[str, str]:
@@ -19,6 +21,9 @@ def guard(config: Config) -> dict[str, str]:
     """
     if not (plan := _guarded(config)):
         return {}
+    from gearshift.analysis.experiments.from_ledger import read_ledger
+    from gearshift.ledger import Ledger
+
     with Ledger.open() as ledger:
         return stop_harmful(ledger, config, read_ledger(ledger, plan))
 
