@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gearshift.cli.progress import counting
+from gearshift.cli.reports import counted
 from gearshift.cli.shared import ConfigOption, JsonOption, dollars, needs_extra, print_json, printable
 from gearshift.errors import InputError
 
@@ -49,15 +50,15 @@ def command(
 def _report(added: Added) -> list[str]:
     cost = dollars(added.cost if added.cost or added.calls_without_cost <= 0 else None, added.calls_without_cost <= 0)
     lines = [
-        f"Added {added.threads:,} threads and {added.calls:,} calls ({', '.join(added.formats)}): "
+        f"Added {counted(added.threads, 'thread')} and {counted(added.calls, 'call')} ({', '.join(added.formats)}): "
         f"{added.input_tokens:,} tokens in, {added.output_tokens:,} out, {cost}."
         if added.threads or added.calls or added.input_tokens or added.cost
         else "Nothing new."
     ]
     if added.known_threads:
-        lines.append(f"{added.known_threads:,} threads were in the ledger already.")
+        lines.append(f"The ledger already had {counted(added.known_threads, 'thread')} of these.")
     if added.calls_without_usage > 0:
-        lines.append(f"{added.calls_without_usage:,} calls have no token counts.")
+        lines.append(f"Token counts are missing from {counted(added.calls_without_usage, 'call')}.")
     if added.unpriced_models:
         names = ", ".join(added.unpriced_models[:5])
         lines.append(f"No price is known for {names}. Give a tier that model and a price, and import again.")

@@ -18,6 +18,10 @@ def since(days: float | None) -> float | None:
     return None if days is None else time.time() - days * 86_400
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Names on the left and figures on the right. No figure is cut to fit the terminal."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]

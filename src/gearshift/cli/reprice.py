@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gearshift.cli.progress import counting
-from gearshift.cli.reports import NO_THREADS, DaysOption, print_table, since
+from gearshift.cli.reports import NO_THREADS, DaysOption, counted, print_table, since
 from gearshift.cli.shared import ConfigOption, JsonOption, dollars, print_json, printable
 from gearshift.errors import InputError
 
@@ -49,14 +49,14 @@ def _show(result: Repricing) -> None:
     for name, bill, extra in bills:
         change = f"{(bill.cost + extra) / recorded - 1:+.1%}" if recorded else "-"
         rows.append([name, dollars(bill.cost + extra), change, dollars(bill.best_cache_cost + extra)])
-    print(f"{result.threads:,} threads, {result.calls:,} calls\n")
+    print(f"{counted(result.threads, 'thread')}, {counted(result.calls, 'call')}\n")
     print_table(["", "bill", "change", "with the cache at its best"], rows)
 
 
 def _notes(result: Repricing) -> Iterator[str]:
     routed = result.routed
     yield f"\nCalls by tier: {_counts(routed.calls)}. Reasons: {_counts(result.reasons)}."
-    yield f"{routed.switches:,} switches of tier cost {dollars(routed.switching_cost)} in cold reads."
+    yield f"Switches of tier: {routed.switches:,}, which cost {dollars(routed.switching_cost)} in cold reads."
     if result.decider_cost != 0:
         yield f"The decider: {dollars(result.decider_cost)}, {'in' if result.decider_cost else 'left out of'} the bill."
     if not result.cache_read_tokens:
@@ -65,9 +65,9 @@ def _notes(result: Repricing) -> Iterator[str]:
         yield f"The decider was down for {outages:,} calls, which took the fallback; run this again when it is up."
     for name, bill in [("the routed tier", routed), *result.fixed.items()]:
         if bill.misfits:
-            yield f"{bill.misfits:,} calls are longer than the context window of {name}."
+            yield f"The context window of {name} is too short for {counted(bill.misfits, 'call')}."
     if result.calls_without_usage:
-        yield f"{result.calls_without_usage:,} calls have no token counts, and are in no bill."
+        yield f"Every bill leaves out {counted(result.calls_without_usage, 'call')} without token counts."
     if result.threads_left_out:
         yield f"Threads left out of every bill: {_counts(result.threads_left_out)}."
     yield CAVEAT

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gearshift.cli.progress import counting
-from gearshift.cli.reports import NO_THREADS, DaysOption, print_table, since
+from gearshift.cli.reports import NO_THREADS, DaysOption, counted, print_table, since
 from gearshift.cli.shared import ConfigOption, JsonOption, dollars, print_json, printable
 from gearshift.errors import InputError
 
@@ -49,15 +49,15 @@ def command(
         if (mix := task_mix(ledger, start)) is None:
             raise InputError(NO_THREADS)
         candidates = frustrated_threads(ledger, start, frustrated)
-        drafted = draft_tiers(ledger, mix, settings, kinds, start)
-    if draft:
+        drafted = draft_tiers(ledger, mix, settings, kinds, start) if draft else None
+    if draft and drafted:
         _write(draft, drafted)
     if as_json:
         labelling = {"labelled": labelled, "labeller": labeller.name.split()[0], "labelling_cost": labeller.usage.cost}
-        found = {"frustrated": [asdict(candidate) for candidate in candidates], "draft": drafted}
+        found = {"frustrated": [asdict(candidate) for candidate in candidates]}
         return print_json({"threads": mix.all.threads, **labelling, **asdict(mix), **found})
     if labeller.usage.tokens:
-        print(f"The decider labelled {labelled:,} threads: {dollars(labeller.usage.cost)}.", file=sys.stderr)
+        print(f"The decider labelled {counted(labelled, 'thread')}: {dollars(labeller.usage.cost)}.", file=sys.stderr)
     _show(mix, candidates)
     return print(
         f"\nDrafted tiers are in {draft}." if draft else "\nFor tiers drafted from this mix, add --draft FILE."
@@ -88,9 +88,10 @@ def _show(mix: Mix, candidates: list[Frustration]) -> None:
     print_table(["type", "threads", "share", "total", "cost", "duration", "turns", "calls", "frustrated"], rows)
     print("Pairs are a thread's median / p90. Types are model-labelled.")
     if mix.all.threads_without_cost:
-        print(f"{mix.all.threads_without_cost:,} threads have no known cost, and are left out of the costs.")
+        print(f"The costs leave out {counted(mix.all.threads_without_cost, 'thread')} whose cost is unknown.")
     if candidates:
-        print(f"\nCandidates for a stronger tier ({len(candidates):,} of {mix.all.frustrated:,} frustrated threads):")
+        total = counted(mix.all.frustrated, "frustrated thread")
+        print(f"\nCandidates for a stronger tier ({len(candidates):,} of {total}):")
     for found in candidates:
         print(f"  {_line(found.thread)}  {_line(found.type)}  {_line(found.model)}")
         print(f"    asked: {_line(found.request)}\n    then:  {_line(found.complaint)}")

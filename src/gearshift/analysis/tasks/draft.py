@@ -15,14 +15,14 @@ from sqlalchemy import and_, select
 from gearshift.analysis.tasks.mix import Mix, Share, rows_of
 from gearshift.analysis.tasks.types import BUILT_IN, Types
 from gearshift.config import Config
-from gearshift.deciders.grams import grams, softmax
+from gearshift.deciders.demand import demand
 from gearshift.ledger import Ledger
 from gearshift.ledger.schema import messages, threads
-from gearshift.routing.state import both_ends
 
 EXAMPLES = 5
-_SAMPLE = 200  # requests of each type
+_SAMPLE = 60  # requests of each type
 _SURE = 0.8
+_RARE = 0.02  # a type with a smaller share of the threads is left out of the criteria
 _LONGEST_EXAMPLE = 240
 _FEWEST_FRUSTRATED = 3
 _HEAD = """\
@@ -41,14 +41,17 @@ class _Draft:
 def draft_tiers(ledger: Ledger, mix: Mix, config: Config, types: Types = BUILT_IN, since: float | None = None) -> str:
     """The configuration's tiers as TOML, each given the types that suit it and requests that plainly do."""
     tiers = config.build_tiers()
+    model = demand(config.locate(config.decider.encoder) if config.decider.encoder else None)
     drafts = [_Draft() for _ in tiers]
     for name in (name for name in mix.types if name in types):
         requests = _requests(ledger, name, since)
         if not requests:
             continue
-        levels = np.array([softmax(grams("level").logits(both_ends(row.text, 1_000))) for row in requests])
-        usual = _tier(int(levels.mean(axis=0).argmax()), len(tiers))
-        drafts[min(usual + _frustrates(mix.types[name], mix.all), len(tiers) - 1)].types.append(name)
+        levels = np.array([model.of(row.text) for row in requests])
+        # The lowest level that covers two thirds of the type: too low a tier costs more than too high a one.
+        usual = _tier(int(np.argmax(levels.mean(axis=0).cumsum() >= 2 / 3)), len(tiers))
+        if mix.types[name].share >= _RARE:
+            drafts[min(usual + _frustrates(mix.types[name], mix.all), len(tiers) - 1)].types.append(name)
         for row, odds in sorted(zip(requests, levels, strict=True), key=lambda pair: -pair[1].max()):
             # A request that went badly is no example of what a tier can do.
             if odds.max() >= _SURE and len(row.text) <= _LONGEST_EXAMPLE and not row.frustrated:

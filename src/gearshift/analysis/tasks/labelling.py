@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, or_, select, update
 
 from gearshift.analysis.tasks.labellers import Labeller
 from gearshift.deciders.intent import intent_of
-from gearshift.errors import DeciderError
+from gearshift.errors import GearshiftError
 from gearshift.ledger import Ledger
 from gearshift.ledger.imports import labels
 from gearshift.ledger.rows import put
@@ -51,7 +51,7 @@ def _label(ledger: Ledger, labeller: Labeller, turns: dict[str, int]) -> None:
         for row in connection.execute(query.order_by(messages.c.thread, messages.c.turn)):
             said[row.thread][row.turn] = row.text
     types = _types(labeller, {id: list(texts.values()) for id, texts in said.items()})
-    done = [id for id in turns if not isinstance(types.get(id), DeciderError)]
+    done = [id for id in turns if not isinstance(types.get(id), GearshiftError)]
     complaints = {id: first_complaint(said[id]) for id in done}
     with ledger.writing() as connection:
         rows = [
@@ -64,13 +64,14 @@ def _label(ledger: Ledger, labeller: Labeller, turns: dict[str, int]) -> None:
         ]
         if found:
             connection.execute(update(threads).where(threads.c.id == bindparam("thread")), found)
-    if error := next((kind for kind in types.values() if isinstance(kind, DeciderError)), None):
-        raise type(error)(f"{error}; the labels so far are saved, so run it again to go on, or add --local")
+    if error := next((kind for kind in types.values() if isinstance(kind, GearshiftError)), None):
+        error.args = (f"{error}; the labels so far are saved, so run it again to go on, or add --local",)
+        raise error
 
 
-def _types(labeller: Labeller, said: dict[str, list[str]]) -> dict[str, str | DeciderError]:
+def _types(labeller: Labeller, said: dict[str, list[str]]) -> dict[str, str | GearshiftError]:
     """The type of each thread's first request, which may follow a greeting."""
-    types: dict[str, str | DeciderError] = {}
+    types: dict[str, str | GearshiftError] = {}
     open_threads: Sequence[str] = list(said)
     for turn in range(_OPENING_TURNS):
         types |= zip(open_threads, labeller.types_of([said[id][turn] for id in open_threads]), strict=True)

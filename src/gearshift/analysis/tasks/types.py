@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,27 @@ BUILT_IN: Types = {
     "docs": TaskType("Documentation or other writing"),
     "chore": TaskType("Maintenance chores"),
 }
+
+
+CATCH_ALL = ("other", "others", "misc", "miscellaneous")
+_STEMS = {
+    "feature": "feat|enhanc|implement",
+    "bugfix": "bug|(hot)?fix|defect",
+    "investigation": "investigat|debug|diagnos|troublesh|incident",
+    "question": r"question|how.?to|explain|explanation|q&a|faq",
+    "review": "(code)?review|audit",
+    "test": "test",
+    "noop": "no.?op|greeting|chit.?chat|small.?talk",
+    "release": "release|deploy",
+    "refactor": "refactor|clean.?up",
+    "docs": "docs|documentation",
+    "chore": "chore|maintenance|housekeeping",
+}
+
+
+def is_named_for(name: str, built_in: str) -> bool:
+    """Whether one of the user's types, such as `bug report`, is named for a built-in kind of work."""
+    return bool(re.search(f"(?<![a-z])({_STEMS[built_in]})", name.lower()))
 
 
 def own_types(file: Path | None, named: Sequence[str] = ()) -> Types:

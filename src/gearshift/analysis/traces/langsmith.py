@@ -21,19 +21,21 @@ _KINDS: dict[str, Kind] = {
 
 
 def recognises(record: Fields) -> bool:
-    is_update = record.get("operation") == "patch"
-    return is_update or "runtype" in record or "dottedorder" in record or bool({"post", "patch"} & record.keys())
+    return record.get("operation") == "patch" or "runtype" in record or "dottedorder" in record or bool(_batch(record))
 
 
 def spans(record: Fields) -> Iterator[Span]:
-    if "id" not in record and {"post", "patch"} & record.keys():
-        for run in (*record.get("post", ()), *record.get("patch", ())):
-            yield from spans(fields_of(run))
+    if batch := _batch(record):
+        yield from (_span(fields_of(run)) for run in batch)
         return
     span = _span(record)
     yield span
     for child in decoded(record.get("childruns")) or ():
         yield from spans({"parentrunid": span.id, **fields_of(child)})
+
+
+def _batch(record: Fields) -> list[Any]:
+    return [run for name in ("post", "patch") if isinstance(record.get(name), list) for run in record[name]]
 
 
 def _span(run: Fields) -> Span:

@@ -71,6 +71,8 @@ def _find_wrappers(span: Span, above: list[Span]) -> None:
     for outer in above:
         if outer.kind == "tool" and span.kind == "call":
             break  # a call that a tool makes is not the call that asked for the tool
+        if outer.kind == "call" and span.started and outer.ended and span.started > outer.ended:
+            break  # it only follows that call
         if outer.kind != "step" or (outer.usage and span.kind == "step"):
             wrappers.append(outer.id)
         if outer.kind == "call":

@@ -20,6 +20,7 @@ from gearshift.analysis.traces.values import (
     priced,
     tokens,
 )
+from gearshift.errors import InputError
 from gearshift.routing.messages import Message
 from gearshift.routing.usage import Usage
 
@@ -82,8 +83,10 @@ def _span(raw: Fields, shared: Attributes) -> Span:
     attributes = shared | _attributes(first(raw, "attributes", "tags"))
     references = [link["spanID"] for link in raw.get("references", ()) if link.get("refType") == "CHILD_OF"]
     parent = _id(first(raw, "parentspanid", "parentid") or at(references, 0))
-    id = _id(raw.get("spanid") or raw["context"]["span_id"])
-    span = Span(id or "", _id(raw.get("traceid") or raw["context"]["trace_id"]), _kind(attributes), parent)
+    id, trace = (_id(raw.get(f"{name}id") or at(raw, "context", f"{name}_id")) for name in ("span", "trace"))
+    if id is None or trace is None:
+        raise InputError("a span needs a trace id and a span id")
+    span = Span(id, trace, _kind(attributes), parent)
     span.thread, span.user = name_of(first(attributes, *_THREAD)), name_of(first(attributes, "user.id", "enduser.id"))
     if "operationname" in raw:  # Jaeger's, in microseconds
         span.started = float(raw["starttime"]) / 1e6

@@ -73,14 +73,16 @@ class Reader:
     def _conversation(self, record: Fields, row: Span, replies: list[Span]) -> Iterator[Span]:
         opening = digest(next((message.text for message in row.messages if message.role == "user"), ""))
         thread = row.thread or _own_thread(record, opening if "id" in record else self._identity(record, row))
-        # A cost that is given only for the whole is shared among its calls.
+        # A cost that is given only for the whole is shared among its calls, by their tokens.
         total = row.usage.cost if row.usage and not any(r.usage and r.usage.cost for r in replies) else None
-        for reply in replies:
+        weights = [(reply.usage and reply.usage.tokens) or 1 for reply in replies]
+        rate = None if total is None else total / sum(weights)
+        for reply, weight in zip(replies, weights, strict=True):
             said = row.messages[reply.length]
             reply.id = digest(reply.sent, said.text, said.calls)
             reply.trace, reply.thread, reply.user = digest(thread, opening), thread, row.user
             reply.model = reply.model or row.model
-            reply.usage = priced(reply.usage, None if total is None else total / len(replies))
+            reply.usage = priced(reply.usage, None if rate is None else rate * weight)
         replies[0].started = replies[0].started or row.started
         replies[-1].ended = replies[-1].ended or row.ended
         yield from replies

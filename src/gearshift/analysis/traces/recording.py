@@ -80,11 +80,12 @@ def pack(calls: Sequence[Span], keys: tuple[str, ...] = ()) -> bytes:
         longest[strand] = holder
         if id(holder.messages) not in places:
             places[id(holder.messages)] = len(histories)
-            histories.append([_row(message) for message in holder.messages])
+            histories.append([_row(message, keys) for message in holder.messages])
         row = {name: value for name in _STORED if (value := getattr(call, name)) is not None}
+        row |= {"sent": call.length, "request": call.request and redact(call.request, keys)}
         usage = call.usage and [getattr(call.usage, name) for name in Usage.__slots__]
-        rows.append([places[id(holder.messages)], usage, call.wrappers, {**row, "sent": call.length}])
-    return zlib.compress(redact(json.dumps([histories, rows[::-1]]), keys).encode(), 1)
+        rows.append([places[id(holder.messages)], usage, call.wrappers, row])
+    return zlib.compress(json.dumps([histories, rows[::-1]]).encode(), 1)
 
 
 def unpack(data: bytes) -> list[Span]:
@@ -96,9 +97,10 @@ def unpack(data: bytes) -> list[Span]:
     ]
 
 
-def _row(message: Message) -> list[Any]:
-    calls = [(call.id, call.name, call.arguments) for call in message.calls]
-    return [message.role, message.text, calls, message.call_id, message.failed, len(message.images), message.source]
+def _row(message: Message, keys: tuple[str, ...]) -> list[Any]:
+    calls = [(call.id, call.name, redact(call.arguments, keys)) for call in message.calls]
+    text = redact(message.text, keys)
+    return [message.role, text, calls, message.call_id, message.failed, len(message.images), message.source]
 
 
 def _message(role: Any, text: str, calls: Any, call_id: str, failed: bool, images: int, source: Any) -> Message:

@@ -72,12 +72,13 @@ def _recognise(value: Any, rows: plain.Reader) -> tuple[Batch | None, list[Any]]
             return None, value
         value = {"messages": value}
     record = fields_of(value)
-    for name, reader in _FORMATS.items():
-        if reader.recognises(record):
-            return (name, list(reader.spans(record))), []
-    envelope = next((record[name] for name in _ENVELOPES if isinstance(record.get(name), list)), None)
-    if envelope is not None and "messages" not in record:
-        return None, envelope
+    if "messages" not in record:  # with them it is plain, whatever else it holds
+        for name, reader in _FORMATS.items():
+            if reader.recognises(record):
+                return (name, list(reader.spans(record))), []
+        for name in _ENVELOPES:
+            if isinstance(record.get(name), list):
+                return None, record[name]
     if plain.recognises(record):
         return ("plain", list(rows.spans(record))), []
     raise InputError(

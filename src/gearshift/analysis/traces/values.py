@@ -116,12 +116,12 @@ def moment(value: Any) -> float | None:
             raise InputError(f"the time {value!r} is not a number")
         while seconds > _YEAR_5000:
             seconds /= 1000
-        return seconds if seconds > 0 else None
+        return seconds if seconds > 0 else None  # exporters write a zero for "not yet"
     try:
         date = value if isinstance(value, datetime) else _date(str(value))
     except ValueError as error:
         raise InputError(f"the time {str(value)[:60]!r} {error}") from None
-    return (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
+    return moment((date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp())
 
 
 def _date(text: str) -> datetime:
@@ -140,7 +140,7 @@ def usage_in(record: Any) -> Usage | None:
     counts: dict[str, Any] = {}
     for name, value in record.items():
         if value is not None and (known := COUNTS.get(key_of(name))):
-            counts[known] = count(value, name)
+            counts[known] = count(value, known)
         elif value and key_of(name) in ("prompttokensdetails", "inputtokensdetails", "inputtokendetails"):
             counts["prompt_tokens_details"] = decoded(value)
     if first(counts, "input_tokens", "prompt_tokens") is None:
