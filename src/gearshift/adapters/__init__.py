@@ -1,0 +1,1 @@
+"""The router inside other frameworks' agents. An adapter converts messages and swaps the model; it holds no policy."""
