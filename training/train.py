@@ -51,8 +51,11 @@ def train_grams():
     texts = [row["text"] for row in requests]
     fit_grams("level", texts, [row["level"] for row in requests], letters=False)
     fit_grams("type", texts, [row["type"] for row in requests], letters=False)
-    languages = ["english"] * len(texts) + ["other"] * len(foreign)
-    fit_grams("language", texts + [row["text"] for row in foreign], languages, letters=True)
+    # Scraps of English teach that a terse command is no foreign tongue.
+    scrap = random.Random(SEED)
+    english = texts + [" ".join(scrap.sample(words, min(len(words), 2))) for words in map(str.split, texts)]
+    languages = ["english"] * len(english) + ["other"] * len(foreign)
+    fit_grams("language", english + [row["text"] for row in foreign], languages, letters=True)
     # First requests teach that a fresh bug report is no complaint.
     first = random.Random(SEED).sample([row["text"] for row in requests if row["type"] != "noop"], 2000)
     first += [row["text"] for row in foreign[::3]]

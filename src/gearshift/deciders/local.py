@@ -21,6 +21,7 @@ from gearshift.routing.tiers import Tier
 MOST_TIERS = 5
 _REMEMBERED = 4_096
 _SURE = 0.8
+_SHORTEST_ADDITION = 30
 _OTHERS = 'use [decider] kind = "systemone" or "llm"'
 Scorer = Callable[[str], Sequence[float]]
 """A request's probability for each tier, cheapest first."""
@@ -98,7 +99,7 @@ class LocalDecider:
         # A follow-up or an approved plan can raise the demand but never lower it. The model knows requests, not
         # plans or a bare "yes", so they count only where it is sure.
         for text in (*request[1:], *filter(None, [proposal])):
-            if max(other := score(text)) >= _SURE:
+            if len(text) >= _SHORTEST_ADDITION and max(other := score(text)) >= _SURE:
                 below = [min(pair) for pair in zip(accumulate(shares), accumulate(other), strict=True)]
                 shares = [after - before for before, after in pairwise([0.0, *below])]
         if settled:  # the change is made and verified, so what is left is one tier easier

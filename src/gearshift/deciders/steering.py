@@ -14,7 +14,7 @@ from gearshift.deciders.grams import Vector
 from gearshift.routing.tiers import DEFAULT_TIERS, Tier
 
 # An example or a phrase of criteria votes for its tier once it is this similar, and outvotes the model soon after.
-NEAR, STRENGTH, POWER = 0.25, 150.0, 3.0
+NEAR, STRENGTH, POWER = 0.2, 300.0, 3.0
 _PHRASE = re.compile(r"[,;:\n]|\.\s|\b(?:and|or)\b")
 _NEGATED = re.compile(r"\b(not|no|never|except|without|unless|other than)\b.*", re.IGNORECASE)
 _EVERYDAY = re.compile(r"\b(everyday|ordinary|normal|most|standard|typical|features?|bug ?fix(es)?)\b", re.IGNORECASE)

@@ -11,8 +11,8 @@ from gearshift.routing.history import History
 from gearshift.routing.messages import Message
 
 Read = Callable[[Any], Sequence[Message]]
-_SAMPLE = 48
-_RECENT = 8
+_SAMPLE = 24
+_RECENT = 6
 _DEPTH = 5
 
 
@@ -58,7 +58,10 @@ class Reader:
 
     def _is_extended(self, raw: list[Any]) -> bool:
         n = len(self._seen)
-        if raw[:n] != self._seen:  # quick: identical objects are not looked into
+        self._seen += raw[n:]  # quicker than a slice of `raw`, and identical objects are not looked into
+        extended = raw == self._seen
+        del self._seen[n:]
+        if not extended:
             return False
         # An edit in place shows only against a copy. Past `_SAMPLE` messages, the older ones are compared in turns,
         # so that a step costs the same at any length. An odd stride meets both calls and results.

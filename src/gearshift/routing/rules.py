@@ -105,7 +105,7 @@ class Policy:
         proposal = self._evidence(memory, proposal, trouble)
         memory.cache.want(proposal.tier)
         # Before the first step nothing is cached, whichever tier is declared.
-        if memory.steps and memory.active is not None and proposal.tier < memory.active:
+        if memory.steps and memory.active is not None and proposal.tier != memory.active:
             proposal = self._cache(memory, memory.active, proposal, answer, needs, now)
         return self._settle(memory, self._fit(proposal, needs), answer, needs, now)
 
@@ -125,17 +125,20 @@ class Policy:
     def _cache(
         self, memory: Memory, active: int, proposal: Proposal, answer: Answer | None, needs: Needs, now: float
     ) -> Proposal:
-        if self.tiers[active].misfit(needs):
-            return proposal
-        if answer and answer.confidence < (1 + self.min_confidence) / 2 and self._is_wavering(memory, active):
+        cache, tiers = memory.cache, self.tiers
+        able = [tier for tier in range(proposal.tier + 1, len(tiers)) if not tiers[tier].misfit(needs)]
+        narrow = answer and answer.confidence < (1 + self.min_confidence) / 2
+        if active in able and narrow and self._is_wavering(memory, active):
             return Proposal(active, "cache", "the decider is wavering, and each move costs a cold read")
-        refused = None
-        for tier in range(proposal.tier, active):
-            move = memory.cache.move(self.tiers, active, tier, needs, now)
-            if move is None or move.repays:
-                return Proposal(tier, "cache", str(refused)) if refused else proposal
-            refused = refused or move
-        return Proposal(active, "cache", str(refused))
+        # Any stronger tier that is still warm is a place to stay, even on the way up to a cold one.
+        warm = [tier for tier in able if tier == active or cache.cached(tiers[tier], needs.tokens, now)]
+        moves = {tier: move for tier in warm if (move := cache.move(tiers, tier, proposal.tier, needs, now))}
+        stay = min(moves, key=lambda tier: moves[tier].gain, default=None)
+        if stay is None or moves[stay].gain >= 0:
+            return proposal
+        between = {tier: cache.move(tiers, stay, tier, needs, now) for tier in able if tier < stay}
+        gains = {stay: 0.0} | {tier: move.gain for tier, move in between.items() if move}
+        return Proposal(max(gains, key=gains.__getitem__), "cache", str(moves[stay]))
 
     def _is_wavering(self, memory: Memory, active: int) -> bool:
         recently = memory.raised_at is not None and memory.steps - memory.raised_at <= 4 * PATIENCE
