@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint .ci/constraints.txt
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint .ci/constraints.txt
 
-.PHONY: demo test lint weights
+.PHONY: demo test lint weights speed constraints
 
 demo: .venv/routing
 	@$(BIN)/gearshift route --batch examples/requests.jsonl
@@ -20,9 +20,17 @@ weights: .venv/testing
 	$(INSTALL) --group training
 	$(BIN)/python training/train.py
 
+speed: .venv/routing
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .peers
+	$(BIN)/uv pip install --quiet --python .peers litellm==1.115.1 nemo-switchyard==0.3.0
+	$(BIN)/python -m benchmarks.speed .peers/bin/python
+
+constraints: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --extra all --group dev -o .ci/constraints.txt
+
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint .ci/constraints.txt uv
+	$(BIN)/python -m pip install --quiet uv
 
 .venv/routing: pyproject.toml .ci/constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable .
