@@ -36,7 +36,9 @@ def test_requests(text, tier):
     assert route(text).tier == tier
 
 
-@pytest.mark.parametrize("approval", ["yes, go on", "ok", "Sounds good, thanks. Do it.", "option 2", "ja, mach weiter"])
+@pytest.mark.parametrize(
+    "approval", ["yes, go on", "ok", "Sounds good, thanks. Do it.", "option 2", "ja, mach weiter", "great"]
+)
 def test_an_approval_inherits_the_work_that_it_approves(approval):
     assert route(HARD, PLAN, approval).tier == "performance"
     assert route(EASY, assistant("It says 'teh' on line 3. Shall I fix it?"), approval).tier == "fast"
@@ -50,6 +52,15 @@ def test_an_approval_of_a_harder_proposal_takes_its_demand():
 @pytest.mark.parametrize("closing", ["thanks, that's all", "Perfect, thank you!", "Now " + EASY])
 def test_thanks_and_new_requests_inherit_nothing(closing):
     assert route(HARD, assistant("Fixed. Anything else?"), closing).tier == "fast"
+
+
+def test_an_elliptical_question_continues_the_work():
+    assert route(HARD, assistant("Fixed."), "what about credit notes?").tier == "performance"
+
+
+def test_general_criteria_leave_the_trained_judgement_alone():
+    router = Router([Tier("fast", "x:y", "Routine tool use"), Tier("deep", "x:y", "Reasoning or repairs")])
+    assert [route(text, router=router).tier for text in (EASY, HARD)] == ["fast", "deep"]
 
 
 def test_approval_after_thanks_still_has_its_work():
@@ -83,6 +94,8 @@ def test_a_long_request_is_read_at_both_ends(text):
         "Zwei Kunden bekommen manchmal dieselbe Rechnungsnummer. Finde heraus, warum.",
         "Почему иногда пропадают платежи в payment_service?",
         "???",
+        "yes, go on",
+        "https://example.com/issues/12",
     ],
 )
 def test_what_it_cannot_read_gets_low_confidence(text):

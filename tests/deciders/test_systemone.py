@@ -134,7 +134,7 @@ def test_auto_learns_the_limit_and_the_newest_event_is_always_seen(dialect, limi
         for _ in range(2):
             assert routing.thread().route_sync(LONG).tier == "fast"
     routing.sinks.flush()
-    assert [e.state_form for e in events if e.type == "decision"][0] == "full"
+    assert events[0].state_form == "full"
     assert [e.state_form for e in events if e.type == "decision" and not e.error] == ["focused", "focused"]
     assert events[-3].type == "decision" and events[-4].type == "model-route"  # the second thread asked once
     assert all("NEWEST" in state for state in seen) and "a task" in seen[-1] and "left_out" in seen[-1]

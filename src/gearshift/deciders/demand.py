@@ -16,6 +16,8 @@ UNREADABLE: Vector = np.array([0.25, 0.4, 0.35], dtype=np.float32)
 SURELY_HARD = 0.8
 _CHARACTERS = 1_000
 _PARAGRAPH = 300
+_BARE = 25
+_LINK = re.compile(r"https?://\S+")
 _QUOTED = re.compile(r"```.*?```|`[^`]*`|\"[^\"]*\"|“[^”]*”|(?<!\w)'[^']*'(?!\w)|\S*\w[/_.]\w\S*", re.DOTALL)
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -27,8 +29,8 @@ class Demand:
             self._weights, self._bias, self._mix = head["weights"], head["bias"], head["mix"]
 
     def of(self, text: str) -> Vector:
-        """`UNREADABLE` itself, for a text with no words or in another language."""
-        if not is_readable(text):
+        """`UNREADABLE` itself, for a text with no words, in another language, or approving work that is not shown."""
+        if not is_readable(text) or (len(text) < _BARE and grams("intent").probabilities(text)["approval"] > 0.9):
             return UNREADABLE
         tokens = self._encoder.tokens(text)
         levels = self._levels(text, tokens)
@@ -53,7 +55,7 @@ def demand(folder: Path | None = None) -> Demand:
 
 def is_readable(text: str) -> bool:
     """Whether the person's own words, apart from code and quotations, are English."""
-    text = both_ends(text, _CHARACTERS)
+    text = _LINK.sub(" ", both_ends(text, _CHARACTERS))
     letters = _LETTER.findall(prose := _QUOTED.sub(" ", text)) or _LETTER.findall(prose := text)
     # A character of another script often carries a whole word.
     if not letters or sum(letter > "\u024f" for letter in letters) > len(letters) / 10:

@@ -14,7 +14,8 @@ from gearshift.deciders.grams import Vector
 from gearshift.routing.tiers import DEFAULT_TIERS, Tier
 
 # An example or a phrase of criteria votes for its tier once it is this similar, and outvotes the model soon after.
-NEAR, STRENGTH, POWER = 0.2, 300.0, 3.0
+# A phrase must be nearer, because a word such as "repairs" is a little like every request.
+NEAR_EXAMPLE, NEAR_PHRASE, STRENGTH, POWER = 0.2, 0.33, 300.0, 3.0
 _PHRASE = re.compile(r"[,;:\n]|\.\s|\b(?:and|or)\b")
 _NEGATED = re.compile(r"\b(not|no|never|except|without|unless|other than)\b.*", re.IGNORECASE)
 _EVERYDAY = re.compile(r"\b(everyday|ordinary|normal|most|standard|typical|features?|bug ?fix(es)?)\b", re.IGNORECASE)
@@ -27,9 +28,11 @@ class Steering:
         # Of two tiers, the stronger takes everyday work unless only the cheaper one's criteria claim it.
         claims = [bool(_EVERYDAY.search(_NEGATED.sub("", tier.criteria))) for tier in tiers]
         self._everyday_is_cheap = claims == [True, False]
-        anchors = [(index, text) for index, tier in enumerate(tiers) for text in (*tier.examples, *_phrases(tier))]
-        self._votes = np.eye(len(tiers), dtype=np.float32)[[index for index, _ in anchors]]
-        self._vectors = np.array([published_encoder(folder).embed(text) for _, text in anchors])
+        anchors = [(index, text, NEAR_EXAMPLE) for index, tier in enumerate(tiers) for text in tier.examples]
+        anchors += [(index, text, NEAR_PHRASE) for index, tier in enumerate(tiers) for text in _phrases(tier)]
+        self._near = np.array([near for *_, near in anchors], dtype=np.float32)
+        self._votes = np.eye(len(tiers), dtype=np.float32)[[index for index, *_ in anchors]]
+        self._vectors = np.array([published_encoder(folder).embed(text) for _, text, _ in anchors])
 
     def of(self, text: str) -> Vector:
         """A probability for each tier."""
@@ -40,7 +43,7 @@ class Steering:
         tiers = self._spread(*levels.tolist())
         if len(self._vectors):
             similarity = self._vectors @ published_encoder(self._folder).embed(text)
-            tiers += STRENGTH * np.maximum(0, (similarity - NEAR) / (1 - NEAR)) ** POWER @ self._votes
+            tiers += STRENGTH * np.maximum(0, (similarity - self._near) / (1 - self._near)) ** POWER @ self._votes
         return tiers / np.float32(tiers.sum())
 
     def _spread(self, easy: float, everyday: float, hard: float) -> Vector:

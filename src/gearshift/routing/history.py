@@ -13,6 +13,10 @@ from gearshift.routing.results import Effect, action_of, failure_of
 _UNKNOWN_CALL = Call("", "", "")
 _QUESTION = re.compile(r"\?\W*$")
 _CLOSER = re.compile(r"anything else|what else|how (can|may) i|what (can|would|should|do) (i|you)|what.s next", re.I)
+_FAREWELL = re.compile(r"\b(thank|thx|ty\b|cheers|all\b|bye|no\b|not\b|never|later)|[^\x00-\x7f]", re.I)
+_ELLIPSIS = re.compile(
+    r"\W*(and |but )?((what|how) about|what if|why( not)?\W*$|(do )?(the )?same (for|in|with))", re.I
+)
 _SHORT_ANSWER = 60
 
 
@@ -98,8 +102,9 @@ class History:
         intent = self._intent_of(text) if follows_reply else "request"
         # Two messages in a row, or a few words in answer to a question, add to the request that is open.
         unanswered = bool(self.work) and self.said_at == position - 1
-        if intent == "request" and reply and len(text) < _SHORT_ANSWER and _asks(reply.text):
-            intent = "approval"
+        if reply and len(text) < _SHORT_ANSWER and intent != "complaint":
+            answers = _asks(reply.text) and (intent == "request" or not _FAREWELL.search(text))
+            intent = "approval" if answers or _ELLIPSIS.match(text) else intent
         self.turns += 1
         self.said, self.said_at = text, position
         if unanswered and intent == "request":
