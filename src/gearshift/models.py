@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, cast
 
 from pydantic_ai import exceptions
-from pydantic_ai.models import Model, infer_model
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.messages import ModelMessage
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, infer_model
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
@@ -54,12 +58,30 @@ class Endpoint:
     origin: str
     """Whom reasoning belongs to: two endpoints with one origin can read each other's."""
 
+    def stream(
+        self, messages: list[ModelMessage], settings: ModelSettings, parameters: ModelRequestParameters
+    ) -> AbstractAsyncContextManager[StreamedResponse]:
+        if self._needs_helper:
+            return model_request_stream(
+                self.model, messages, model_settings=settings, model_request_parameters=parameters, instrument=False
+            )
+        return self.model.request_stream(messages, settings, parameters)
+
+    @cached_property
+    def _needs_helper(self) -> bool:
+        """pydantic-ai's helper keeps two deadlines and defuses chat-template tokens.
+
+        It also searches the whole history, four times a request, for parts that the harness never sends.
+        """
+        deadlines = {"request_timeout", "first_event_timeout"} & {*self.settings, *(self.model.settings or ())}
+        return bool(deadlines or self.model.profile.get("may_tokenize_special_tokens_in_content"))
+
     def usage(self, reported: RequestUsage) -> Usage:
         return priced(reported, self.tier.price)
 
     def explain(self, error: Exception) -> str:
         """One line with the cause and the remedy."""
-        detail = " ".join(redact(_message(error), known_keys(self.tier.api_key_env)).split())[:300]
+        detail = " ".join(redact(_message(error), known_keys(self.tier.api_key_env)).split())[:300].rstrip(".")
         cause = cause_of(error)
         return (
             f"{self.tier.name} ({self.tier.model_name} at {self.model.base_url}): {cause}: {detail}; {_REMEDIES[cause]}"
@@ -97,6 +119,8 @@ def priced(reported: RequestUsage, price: Price | None) -> Usage:
 
 
 def cause_of(error: Exception) -> Cause:
+    if type(error) is exceptions.ModelAPIError:  # with no status and no category: a reply that could not be read
+        return "invalid"
     cause: Cause = next((cause for kinds, cause in _CAUSES if isinstance(error, kinds)), "rejected")
     if cause == "rate-limit" and "overloaded" in str(error).lower():
         return "overloaded"

@@ -9,9 +9,11 @@ import logging
 import os
 import queue
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from contextvars import Context, copy_context
+from functools import partial
 from typing import Any
 
 from gearshift.events import Event
@@ -22,7 +24,9 @@ BACKLOG = 100_000
 """Events that may wait for one sink. Past that, the newest are dropped."""
 EXIT_WAIT = 2.0
 """Seconds for which a process that is ending waits for its sinks."""
-_Queue = queue.SimpleQueue[Event | threading.Event | None]
+GRACE = 0.05
+"""Seconds for which the end of a run waits for its sinks."""
+_Queue = queue.SimpleQueue[tuple[Event, Context] | Future[None] | None]
 _log = logging.getLogger("gearshift")
 _lines: weakref.WeakValueDictionary[tuple[Any, ...], _Line] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
@@ -33,44 +37,62 @@ class Sinks:
 
     def __init__(self, sinks: Iterable[Sink] = (), but: Iterable[Sink] = ()) -> None:
         left_out = {_identity(sink) for sink in but}
-        self.sinks = tuple({key: sink for sink in sinks if (key := _identity(sink)) not in left_out}.values())
-        self._lines: list[_Line] = []
-        self._pid: int | None = None
+        distinct = {key: sink for sink in sinks if (key := _identity(sink)) not in left_out}
+        self.sinks = tuple(distinct.values())
+        with _lock:
+            self._lines = [_lines.setdefault(key, _Line(sink)) for key, sink in distinct.items()]
 
     def __bool__(self) -> bool:
         return bool(self.sinks)
 
     def __call__(self, event: Event) -> None:
-        for line in self._open() if self.sinks else ():
+        for line in self._lines:
             line.put(event)
 
     def flush(self, timeout: float = EXIT_WAIT) -> bool:
         """Wait until the events so far are delivered; False if the time ran out."""
-        return _flush([line.queue for line in self._open()], timeout)
+        return not wait([line.mark() for line in self._lines], timeout).not_done
 
-    def _open(self) -> list[_Line]:
-        if self._pid != (pid := os.getpid()):  # on first use, and after a fork, which threads do not survive
-            with _lock:
-                keyed = [((pid, *_identity(sink)), sink) for sink in self.sinks]
-                self._lines = [_lines.get(key) or _lines.setdefault(key, _Line(sink)) for key, sink in keyed]
-                self._pid = pid
-        return self._lines
+    async def catch_up(self) -> None:
+        """Let quick sinks have the events so far. One that has kept a caller waiting is not waited for again."""
+        if marks := {asyncio.wrap_future(line.mark()): line for line in self._lines if not line.slow}:
+            for late in (await asyncio.wait(marks, timeout=GRACE))[1]:
+                marks[late].slow = True
+                late.cancel()
 
 
 class _Line:
+    """One sink's queue. Its thread starts on first use, and again after a fork, which threads do not survive."""
+
     def __init__(self, sink: Sink) -> None:
-        self.queue = _Queue()
+        self.slow = False
         self._sink = sink
+        self._queue = _Queue()
+        self._pid: int | None = None
         self._overflowed = False
-        threading.Thread(target=_deliver, args=(self.queue, sink), name="gearshift-sink", daemon=True).start()
-        weakref.finalize(self, self.queue.put, None).atexit = False
 
     def put(self, event: Event) -> None:
-        if self.queue.qsize() < BACKLOG:
-            self.queue.put(event)
+        if (events := self._open()).qsize() < BACKLOG:
+            events.put((event, copy_context()))
         elif not self._overflowed:
             self._overflowed = True
             _log.warning("the sink %r is too slow, and events were dropped", self._sink)
+
+    def mark(self) -> Future[None]:
+        """Done once all that was put before it is delivered."""
+        self._open().put(mark := Future[None]())
+        return mark
+
+    def _open(self) -> _Queue:
+        if self._pid != (pid := os.getpid()):
+            with _lock:
+                if self._pid != pid:
+                    self._queue = _Queue()
+                    work = partial(_deliver, self._queue, self._sink)
+                    threading.Thread(target=work, name="gearshift-sink", daemon=True).start()
+                    weakref.finalize(self, self._queue.put, None).atexit = False
+                    self._pid = pid
+        return self._queue
 
 
 def _deliver(events: _Queue, sink: Sink) -> None:
@@ -84,26 +106,21 @@ def _deliver(events: _Queue, sink: Sink) -> None:
 
     runner = asyncio.Runner()  # makes its loop only if the sink turns out to be async
     while (item := events.get()) is not None:
+        if isinstance(item, Future):
+            if item.set_running_or_notify_cancel():
+                item.set_result(None)
+            continue
+        event, context = item  # the context variables of the run, such as its trace
         try:
-            if isinstance(item, threading.Event):
-                item.set()
-            elif inspect.iscoroutine(delivery := sink(item)):
-                runner.run(delivery)
-        except Exception as error:
+            if inspect.iscoroutine(delivery := context.run(sink, event)):
+                runner.run(delivery, context=context)
+        except BaseException as error:  # SystemExit and CancelledError too, which would end the thread unnoticed
             if not warned:
                 _log.warning("the sink %r failed with %s: %s", sink, type(error).__name__, error)
             warned = True
     runner.close()
     ended.set()
     atexit.unregister(drain)
-
-
-def _flush(queues: list[_Queue], timeout: float) -> bool:
-    deadline = time.monotonic() + timeout
-    marks = [threading.Event() for _ in queues]
-    for events, mark in zip(queues, marks, strict=True):
-        events.put(mark)
-    return all(mark.wait(max(0.0, deadline - time.monotonic())) for mark in marks)
 
 
 def _identity(sink: Sink) -> tuple[int, str | None]:

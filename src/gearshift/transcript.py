@@ -38,19 +38,24 @@ class Transcript:
     """The one writer of a conversation. The system releases its lock when the process ends, however it ends."""
 
     def __init__(self, id: str, *, new: bool, parent: str | None = None, forked_from: str | None = None) -> None:
-        self.path = transcript_path(id) if not new else private_folder("transcripts") / _file_name(id)
         flags = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0) | (os.O_CREAT | os.O_EXCL if new else 0)
         try:
-            self._file = os.fdopen(os.open(self.path, flags, 0o600), "r+b")
-        except FileExistsError:
-            raise TranscriptError(f"conversation {id} exists already; resume it or choose another id") from None
+            self.path = private_folder("transcripts") / _file_name(id) if new else transcript_path(id)
+            self._file = os.fdopen(os.open(self.path, flags, 0o600), "r+b", buffering=0)
+        except OSError as error:
+            if isinstance(error, FileExistsError) and str(error.filename).endswith(".jsonl"):
+                raise TranscriptError(f"conversation {id} exists already; resume it or choose another id") from None
+            raise TranscriptError(f"cannot write {error.filename}: {error.strerror}; check GEARSHIFT_HOME") from None
         self._text: dict[str, Any] | None = None
         if not lock_descriptor(self._file.fileno(), blocking=False):
             self.close()
             raise TranscriptError(f"conversation {id} is being written by another run; wait for it, or fork it")
-        whole = self._file.read().rfind(b"\n") + 1
-        self._file.truncate(whole)  # a kill may have torn the last line
-        if not whole:
+        content = self._file.read()
+        self._size = content.rfind(b"\n") + 1
+        if _is_whole(tail := content[self._size :]):  # an editor dropped the last newline
+            self._size += len(tail) + self._file.write(b"\n")
+        self._file.truncate(self._size)  # a kill may have torn the last line
+        if not self._size:
             self._write("session", version=VERSION, id=id, created=time.time(), parent=parent, forked_from=forked_from)
 
     def instructions(self, text: str) -> None:
@@ -77,8 +82,8 @@ class Transcript:
 
     def close(self) -> None:
         if not self._file.closed:
-            self._write_text()
-            self._file.close()
+            with self._file:
+                self._write_text()
 
     def _write_text(self) -> None:
         if text := self._text:
@@ -87,11 +92,14 @@ class Transcript:
 
     def _write(self, kind: str, /, **record: Any) -> None:
         self._write_text()
+        line, written = _line({"type": kind, **record}), 0
         try:
-            self._file.write(to_json({"type": kind, **record}, bytes_mode="base64", fallback=str) + b"\n")
-            self._file.flush()
+            while written < len(line):
+                written += self._file.write(line[written:])
         except OSError as error:
+            self._file.truncate(self._size)  # or, once the disk has room, the next line would be joined to half of this
             raise TranscriptError(f"cannot write {self.path}: {error.strerror}") from error
+        self._size += written
 
 
 def transcript_path(id: str) -> Path:
@@ -131,12 +139,28 @@ def records(path: Path) -> Iterator[dict[str, Any]]:
     """Each whole line, with its messages and events as objects."""
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            if not line.endswith(b"\n"):
+            if not (line.endswith(b"\n") or _is_whole(line)):
                 return
+            if line.isspace():
+                continue
             try:
                 yield _parse(json.loads(line), number)
-            except (ValueError, KeyError, TypeError, RecursionError) as error:
+            except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
                 raise TranscriptError(f"{path}, line {number}, cannot be read: {error}") from None
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    try:
+        return to_json(record, bytes_mode="base64", fallback=str) + b"\n"
+    except ValueError:  # half a character, as in a file's name, which only an escape can hold
+        return json.dumps(record, default=str).encode() + b"\n"
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _parse(record: dict[str, Any], number: int) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class Rules:
     reasoning: bool = True
     id_pattern: str | None = None
     requires_reasoning_content: bool = False
+    signs_calls: bool = False  # Gemini behind Chat Completions: each turn's calls carry its signature.
     extra_fields: tuple = ()  # Top-level fields that a compatible server adds to the format.
 
 

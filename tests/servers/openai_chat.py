@@ -6,6 +6,7 @@ import time
 
 from . import openai_errors
 from .common import Settings, blocks, check_ids, check_pairs, new_id, only, pieces, require
+from .gemini import PLACEHOLDERS
 from .openai_errors import UNKNOWN, invalid
 from .script import Entry
 
@@ -78,6 +79,10 @@ def check(request, rules, issuer):
         only(tool, "type function", f"tools[{index}]", UNKNOWN)
     for index, message in enumerate(body["messages"]):
         check_message(message, f"messages[{index}]", rules)
+        if rules.signs_calls and message.get("tool_calls"):
+            signature = message["tool_calls"][0].get("extra_content", {}).get("google", {}).get("thought_signature")
+            valid = signature in PLACEHOLDERS or issuer.signed(request, signature)
+            require(valid, f"Function call is missing a thought_signature in messages[{index}].")
     check_ids(request.entries, longest=40)
     check_pairs(
         request.entries,
@@ -102,7 +107,7 @@ def check_message(message, where, rules):
         require(kind in kinds.get(role, ("text",)), f"Invalid '{where}': role '{role}' cannot hold '{kind}'.")
         only(part, f"type {kind} prompt_cache_breakpoint", f"{where}.content[{index}]", UNKNOWN)
     for index, call in enumerate(message.get("tool_calls") or []):
-        only(call, "id type function", f"{where}.tool_calls[{index}]", UNKNOWN)
+        only(call, "id type function" + " extra_content" * rules.signs_calls, f"{where}.tool_calls[{index}]", UNKNOWN)
         require(
             not rules.requires_reasoning_content or message.get("reasoning_content") is not None,
             f"Missing `reasoning_content` field in the assistant message at {where}.",
@@ -129,6 +134,8 @@ def render(request, reply, usage, issuer):
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.json}}
             for call in reply.calls
         ]
+        if "gemini" in request.model:
+            message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": issuer.sign(request)}}
     finish = "length" if reply.finish == "length" else "tool_calls" if reply.calls else "stop"
     return {
         "id": new_id("chatcmpl-"),

@@ -19,7 +19,7 @@ WIRES = {
 
 
 class Provider(Loopback):
-    """Answers from `script`: a list of Reply, Failure or str, or a function from a Request to one of them.
+    """Answers from `script`: a list of Reply, Failure, Raw or str, or a function from a Request to one of them.
 
     `models` maps a model's name to keyword arguments of `Rules`. Other names are served without limits.
     """
@@ -64,6 +64,8 @@ class Provider(Loopback):
         if step is None:
             reason = "The test server's script ran out of replies."
             return self._refuse(reason, wire.invalid(reason))
+        if isinstance(step, Raw):
+            return step
         if not isinstance(step, Failure):
             return self._answer(wire, request, rules, settings, step, prompt)
         if step.kind == "hang":
@@ -117,8 +119,8 @@ class Provider(Loopback):
                 if not self._script:
                     return None
                 step = self._script.pop(0)
-        if not isinstance(step, Reply | Failure | str):
-            raise TypeError(f"a script must give a Reply, a Failure or a str, not {step!r}")
+        if not isinstance(step, Reply | Failure | Raw | str):
+            raise TypeError(f"a script must give a Reply, a Failure, a Raw or a str, not {step!r}")
         return Reply(step) if isinstance(step, str) else step
 
     def _answer(self, wire, request, rules, settings, reply, prompt):
@@ -134,5 +136,5 @@ class Provider(Loopback):
             figures = [Usage(prompt, max(1, tokens(output)), read, written)]
         body = wire.render(request, reply, figures[-1] if figures else None, self._issuer)
         if settings.stream:
-            return Stream(list(wire.events(request, body, figures)), reply.delay, reply.break_after)
+            return Stream(list(wire.events(request, body, figures))[: reply.end_after], reply.delay, reply.break_after)
         return Raw(200, body, delay=reply.delay) if reply.break_after is None else Drop(reply.delay)

@@ -45,6 +45,7 @@ class Reply:
     delay: float = 0.0
     break_after: int | None = None
     usage_updates: list | None = None
+    end_after: int | None = None  # Unlike `break_after`, the HTTP response ends properly.
 
     def __post_init__(self):
         if self.finish not in (None, "length", "refusal"):

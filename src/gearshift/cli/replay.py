@@ -17,6 +17,6 @@ def command(
     from gearshift.cli.terminal import Terminal, show_json
     from gearshift.transcript import replay
 
-    show = show_json if as_json else Terminal(verbose)
+    show = show_json if as_json else Terminal(verbose, replaying=True)
     for event in replay(id, verbose=verbose):
         show(event)

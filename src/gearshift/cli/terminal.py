@@ -17,7 +17,9 @@ def show_json(event: events.Event) -> None:
 
 
 class Terminal:
-    def __init__(self, verbose: bool = False) -> None:
+    def __init__(self, verbose: bool = False, replaying: bool = False) -> None:
+        """A replay also shows the task and the error, which in a run the user types and the command prints."""
+        self._replaying = replaying
         self.usage = FREE
         self._verbose = verbose
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -28,6 +30,8 @@ class Terminal:
         match event:
             case events.StartEvent():
                 self._threads = [*self._threads, event.thread] if event.parent else [event.thread]
+                if self._replaying and event.task and not event.parent:
+                    self.note(f"> {event.task}", "bold")
             case events.UsageEvent():
                 self.usage += event.usage
             case events.RouteEvent():
@@ -74,8 +78,12 @@ class Terminal:
         return self.note(f"  the workspace before this attempt: {event.snapshot}") if event.snapshot else None
 
     def _result(self, event: events.ResultEvent) -> None:
+        if event.status == "cancelled":
+            self._console.line()  # past the ^C that the terminal echoed
         if event.changed_tests:
             self.note(f"the agent changed test files: {', '.join(event.changed_tests)}", "yellow")
+        if self._replaying and event.error:
+            self.note(f"error: {event.error}", "red")
         usage = event.usage
         tokens = f"{usage.input_tokens:,} in ({usage.cache_read_tokens:,} cached), {usage.output_tokens:,} out"
         self.note(f"{event.status}  {dollars(usage.cost, usage.complete)}  {tokens}  thread {event.thread}")

@@ -54,5 +54,5 @@ class Budget:
             raise BudgetError(
                 f"a budget in dollars cannot be kept: {unpriced or 'a model'} has no known price; set its `price`"
             )
-        if self.strict and not self.spent.complete and (self.tokens is not None or self.dollars is not None):
+        if self.strict and not self.spent.complete:
             raise BudgetError("a call reported no usage, so a strict budget cannot be kept")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from gearshift.blocking import settled
@@ -11,6 +12,7 @@ from gearshift.errors import ConfigError, ModelError
 from gearshift.events import CompactionEvent
 from gearshift.harness.tools import bounded
 from gearshift.routing.messages import Message
+from gearshift.routing.tiers import Needs
 
 if TYPE_CHECKING:
     from gearshift.harness.conversation import Conversation
@@ -53,10 +55,12 @@ async def summarise(messages: Sequence[Message], compacting: Compacting) -> list
         return list(messages)
     if size(old) > compacting.room:  # otherwise unchanged, so that it is read from the cache
         old = [_shortened(message) for message in old]
-    summary = await compacting.ask([*old, Message("user", _ASK, source="harness")])
-    if not summary.strip():
-        raise ModelError("the model wrote no summary")
-    return [*request, Message("user", f"Summary of the conversation so far:\n{summary}", source="summary"), *recent]
+    summary: list[Message] = []
+    while old:  # a history that outgrew the model, as after a pin to a smaller one, is read a part at a time
+        end = _earliest(old, compacting.room - size(summary))
+        text = await compacting.ask([*summary, *old[:end], Message("user", _ASK, source="harness")])
+        summary, old = [Message("user", f"Summary of the conversation so far:\n{text}", source="summary")], old[end:]
+    return [*request, *summary, *recent]
 
 
 async def shorten_then_summarise(messages: Sequence[Message], compacting: Compacting) -> list[Message]:
@@ -88,12 +92,14 @@ class Compactor:
         usable = tier.context_window and tier.context_window - (tier.max_output_tokens or 0)
         limits = [self._compaction.tokens, usable and int(usable * SHARE_OF_WINDOW), overflowed and before * 3 // 4]
         limit = min(filter(None, limits), default=None)
-        if limit is None or before <= limit or (before < self._wait_until and not overflowed):
+        # A step that the model cannot take is worth another try, however the last one went.
+        waits = before < self._wait_until and not overflowed and not tier.misfit(Needs(before))
+        if limit is None or before <= limit or waits:
             return False
         # Strategies count estimated tokens of messages; `before` has the instructions and the reported correction too.
         messages = tuple(conversation.messages)
         fixed = max(0, before - size(messages))
-        room = (limit if overflowed or not usable else usable) - fixed - len(_ASK)
+        room = (limit if overflowed else usable or before + len(_ASK)) - fixed - len(_ASK)
         compacting = Compacting(max(1, (limit - fixed) // 2), room, self._ask)
         try:
             result = list(await settled(self._compaction.strategy([replace(m) for m in messages], compacting)))
@@ -108,12 +114,19 @@ class Compactor:
         # Still too long: trying again at every step would cost a summary each and gain no more.
         self._wait_until = after * 3 // 2 if after > limit else 0
         conversation.tell(CompactionEvent, tier=tier.name, tokens_before=before, tokens_after=after, error=problem)
+        conversation.check_budgets()  # before the decider is paid
         return problem is None
 
     async def _ask(self, messages: Sequence[Message]) -> str:
-        served = await self._conversation.server.ask(self._conversation.active, messages, "compaction")
+        server, endpoint = self._conversation.server, self._conversation.active
+        served = await server.ask(endpoint, messages, "compaction")
+        if served.message.calls:  # forbidding calls from the start would cost the cached history
+            endpoint = replace(endpoint, settings={**endpoint.settings, "tool_choice": "none"})
+            served = await server.ask(endpoint, messages, "compaction")
         if served.finish in ("length", "content_filter"):
             raise ModelError("the summary was cut off")
+        if served.message.calls or not served.message.text.strip():
+            raise ModelError("the model wrote no summary")
         return served.message.text
 
 
@@ -131,6 +144,15 @@ def _recent(messages: Sequence[Message], tokens: int) -> int:
         if messages[index].role != "tool":
             cut = index
     return cut
+
+
+def _earliest(messages: Sequence[Message], tokens: int) -> int:
+    """Where the first part ends: at most this many tokens, never between call and result."""
+    totals = enumerate(accumulate(message.tokens for message in messages), 1)
+    ends = [end for end, total in totals if total <= tokens and (end == len(messages) or messages[end].role != "tool")]
+    if not ends:
+        raise ModelError("one message is longer than the model can read")
+    return ends[-1]
 
 
 def _shortened(message: Message) -> Message:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from pydantic_ai import messages as wire
@@ -17,9 +17,10 @@ from gearshift.routing.messages import Call, Message
 _PARTS: dict[str, Any] = {"thinking": wire.ThinkingPart, "text": wire.TextPart, "call": wire.ToolCallPart}
 _MARKS = ("id", "signature", "provider_name", "provider_details")
 _TOOL_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-def stored_reply(response: wire.ModelResponse, origin: str) -> Message:
+def stored_reply(response: wire.ModelResponse, origin: str, clean: Callable[[str], str]) -> Message:
     """A model's reply as it is stored: what anyone may see, and beside it what only `origin` may."""
     texts, calls, parts = [], list[Call](), list[dict[str, Any]]()
     for part in response.parts:
@@ -34,10 +35,12 @@ def stored_reply(response: wire.ModelResponse, origin: str) -> Message:
             if any(call.id == call_id for call in calls):
                 call_id = _portable_id(call_id, len(calls))
             arguments = part.args if isinstance(part.args, str) else part.args_as_json_str()
-            calls.append(Call(call_id, part.tool_name, arguments or "{}"))
+            calls.append(Call(clean(call_id), clean(part.tool_name), clean(arguments or "{}")))
             parts.append({"kind": "call", **marks})
     marked = any(part["kind"] == "thinking" or part.keys() - {"kind", "content"} for part in parts)
-    return Message("assistant", "".join(texts), tuple(calls), origin=origin, opaque=tuple(parts) if marked else ())
+    # Signed text cannot be cleaned and stay valid, so such a reply is kept as if another model had written it.
+    kept = marked and all(clean(text := part.get("content", "")) == text for part in parts)
+    return Message("assistant", clean("".join(texts)), tuple(calls), origin=origin, opaque=tuple(parts) if kept else ())
 
 
 class Outgoing:
@@ -51,6 +54,8 @@ class Outgoing:
         self._open: dict[str, tuple[str, str]] = {}
         self._results: dict[str, wire.ToolReturnPart] = {}
         self._turn_thought: bool | None = None
+        # pydantic-ai gives Gemini its placeholder signature in Google's own format only.
+        self._signs = type(endpoint.model).__name__ == "OpenAIChatModel" and "gemini" in endpoint.model.model_name
 
     def request(self, history: Sequence[Message]) -> tuple[list[wire.ModelMessage], ModelSettings]:
         """`history` must extend the one last given; a rewritten history needs a new `Outgoing`."""
@@ -78,7 +83,6 @@ class Outgoing:
         if self._open:
             raise ValueError(f"the tool call {next(iter(self._open))} has no result")
         if message.role != "assistant":
-            self._turn_thought = None
             self._messages.append(wire.ModelRequest([wire.UserPromptPart(_content(message))]))
         elif message.text.strip() or message.calls:  # providers refuse an empty message
             self._messages.append(self._reply(message, position))
@@ -87,13 +91,17 @@ class Outgoing:
     def _reply(self, message: Message, position: int) -> wire.ModelResponse:
         own, model = message.origin == self._endpoint.origin, self._endpoint.model
         layout = message.opaque if own and message.opaque else _plain(message)
-        if self._turn_thought is None and message.calls:
+        if not message.calls:  # only a reply ends a turn: what a user adds after results is sent with them
+            self._turn_thought = None
+        elif self._turn_thought is None:
             self._turn_thought = layout[0]["kind"] == "thinking"
         calls, parts = iter(message.calls), []
         for part in layout:
             fields = {name: value for name, value in part.items() if name != "kind"}
             if part["kind"] == "call":
                 fields |= self._call(next(calls), own, position)
+                if self._signs and layout is not message.opaque:
+                    fields |= {"provider_name": model.system, "provider_details": _UNSIGNED}
             if part["kind"] != "text" or part["content"].strip() or "provider_details" in part:
                 parts.append(_PARTS[part["kind"]](**fields))
         if own and message.opaque:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import asyncio
 import random
 import time
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterable, Sequence
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic_ai import exceptions
 from pydantic_ai import messages as wire
-from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import ModelRequestParameters
 
-from gearshift.errors import ModelError
+from gearshift.errors import ConfigError, ModelError
 from gearshift.events import Purpose, RetryEvent, TextEvent, UsageEvent
 from gearshift.harness.outgoing import Outgoing, stored_reply
 from gearshift.models import MODEL_ERRORS, Cause, Endpoint, cause_of
@@ -60,17 +59,9 @@ class Server:
 
     async def step(self, chosen: str, needs: Needs) -> Served:
         """Answer the conversation on the chosen tier or, unless the thread is fixed to it, on the next that can."""
-        conversation, agent = self._conversation, self._conversation.agent
-        names = list(agent.endpoints)
-        others = [] if conversation.thread.fixed else agent.router.policy.alternatives(names.index(chosen))
-        order = [agent.endpoints[chosen], *(agent.endpoints[names[index]] for index in others)]
-        skipped = [f"{e.tier.name} was skipped: {misfit}" for e in order[1:] if (misfit := e.tier.misfit(needs))]
-        able = order[:1] + [endpoint for endpoint in order[1:] if not endpoint.tier.misfit(needs)]
-        now = time.monotonic()
-        able.sort(key=lambda endpoint: self._resting.get(endpoint.tier.name, 0) > now)
-        if able[0] is not order[0]:
-            self._tell_retry(chosen, order[0], able[0], "resting", f"{chosen} failed a moment ago")
-        failures = []
+        conversation = self._conversation
+        able, skipped = self._candidates(chosen, needs)
+        failures: list[ModelError] = []
         while True:
             endpoint = able.pop(0)
             try:
@@ -80,14 +71,29 @@ class Server:
                 if error.cause == "context":
                     window = endpoint.tier.context_window or 0
                     able = [other for other in able if (other.tier.context_window or float("inf")) > window]
-                else:
+                elif error.cause in _PASSING or (error.cause == "quota" and conversation.agent.failover_on_quota):
                     self._resting[endpoint.tier.name] = time.monotonic() + REST
-                moves_on = error.cause in (*_PASSING, "context") or (error.cause == "quota" and agent.failover_on_quota)
-                if not (moves_on and able):
-                    also = [f"{e.tier} failed too: {e.cause}" for e in failures[1:]] + (skipped if moves_on else [])
-                    summary = f"{failures[0]} ({'; '.join(also)})" if also else str(error)
-                    raise ModelError(summary, error.cause, endpoint.tier.name) from None
-                self._tell_retry(chosen, endpoint, able[0], error.cause, str(error))
+                elif endpoint.tier.name == chosen:  # a fault that the user has to mend is not papered over
+                    raise
+                if not able:
+                    raise _summary(failures, skipped) from None
+                self._tell_retry(chosen, endpoint, able[0], error.cause, "; ".join([str(error), *skipped]))
+
+    def _candidates(self, chosen: str, needs: Needs) -> tuple[list[Endpoint], list[str]]:
+        """The tiers to try, in order, and why the rest are left out."""
+        conversation, endpoints = self._conversation, self._conversation.agent.endpoints
+        names, able, skipped = list(endpoints), [endpoints[chosen]], []
+        others = conversation.agent.router.policy.alternatives(names.index(chosen))
+        for index in () if conversation.thread.fixed else others:
+            if misfit := endpoints[names[index]].tier.misfit(needs):
+                skipped.append(f"{names[index]} was skipped: {misfit}")
+            else:
+                able.append(endpoints[names[index]])
+        now = time.monotonic()
+        able.sort(key=lambda endpoint: self._resting.get(endpoint.tier.name, 0) > now)
+        if able[0].tier.name != chosen:
+            self._tell_retry(chosen, endpoints[chosen], able[0], "resting", f"{chosen} failed a moment ago")
+        return able, skipped
 
     async def ask(self, endpoint: Endpoint, messages: Sequence[Message], purpose: Purpose) -> Served:
         """One tier, with retries. Every request goes through here, and so through the same filter and budget."""
@@ -108,6 +114,8 @@ class Server:
                 chosen = conversation.context.route.tier if conversation.context.route else tier.name
                 self._tell_retry(chosen, endpoint, endpoint, cause, str(failure))
                 await asyncio.sleep(wait or FIRST_WAIT * 2**attempt * random.uniform(0.75, 1))
+            except exceptions.UserError as error:
+                raise ConfigError(f"{tier.name} ({tier.model_name}): {error}") from None
             except asyncio.CancelledError:
                 conversation.tell(UsageEvent, purpose=purpose, tier=tier.name, model=tier.model_name, usage=NO_RECEIPT)
                 raise
@@ -125,27 +133,56 @@ class Server:
             instruction_parts=[wire.InstructionPart(conversation.instructions)] if conversation.instructions else [],
         )
         at, started = time.time(), time.perf_counter()
-        async with model_request_stream(
-            endpoint.model, request, model_settings=settings, model_request_parameters=parameters, instrument=False
-        ) as stream:
-            async for event in stream:
-                if purpose == "model" and (text := _text(event)):
-                    conversation.tell(TextEvent, text=text, at=at)
+        async with endpoint.stream(request, settings, parameters) as stream:
+            events: Any = aiter(stream)
+            async with aclosing(events):
+                await self._read(events, at if purpose == "model" else None)
         response, seconds = stream.get(), time.perf_counter() - started
-        if response.state != "complete" or response.finish_reason == "error":
-            raise exceptions.UnexpectedModelBehavior("the reply broke off")
         usage = endpoint.usage(response.usage)
+        # A proxy can end a stream cleanly in the middle. Servers give a reason for stopping, or usage, or both.
+        said_why = response.finish_reason == "content_filter" or "finish_reason" in (response.provider_details or {})
+        silent = endpoint.model.provider and not said_why and not usage.complete
+        if silent or response.state != "complete" or response.finish_reason == "error":
+            raise exceptions.UnexpectedModelBehavior("the reply broke off")
         if purpose == "model":
             conversation.thread.record(usage, tier=tier.name, seconds=seconds)
         else:
             conversation.tell(
                 UsageEvent, purpose=purpose, tier=tier.name, model=tier.model_name, usage=usage, seconds=seconds
             )
-        return Served(stored_reply(response, endpoint.origin), endpoint, response.finish_reason)
+        return Served(stored_reply(response, endpoint.origin, conversation.clean), endpoint, response.finish_reason)
+
+    async def _read(self, stream: AsyncIterable[wire.ModelResponseStreamEvent], at: float | None) -> None:
+        """Read to the end. With `at`, the text is told as it comes, less what may be the start of a key."""
+        conversation, held = self._conversation, ""
+        async for event in stream:
+            if at and (piece := _text(event)):
+                text = conversation.clean(held + piece)
+                cut = _key_start(text, conversation.agent.keys)
+                if cut:
+                    conversation.tell(TextEvent, text=text[:cut], at=at)
+                held = text[cut:]
+        if held:
+            conversation.tell(TextEvent, text=held, at=at)
 
     def _tell_retry(self, chosen: str, failed: Endpoint, serving: Endpoint, cause: str, error: str) -> None:
         tiers = {"chosen": chosen, "failed": failed.tier.name, "serving": serving.tier.name}
         self._conversation.tell(RetryEvent, **tiers, model=serving.tier.model_name, cause=cause, error=error)
+
+
+def _summary(failures: Sequence[ModelError], skipped: Sequence[str]) -> ModelError:
+    first, *others = failures
+    also = "; ".join([*(f"{error.tier} failed too: {error.cause}" for error in others), *skipped])
+    # A shorter history may yet get an answer, so that cause outranks the others.
+    cause = next((error.cause for error in failures if error.cause == "context"), first.cause)
+    return ModelError(f"{first} ({also})" if also else str(first), cause, first.tier)
+
+
+def _key_start(text: str, keys: Sequence[str]) -> int:
+    """Where the text ends in the first part of a key; its length if it does not."""
+    reach = max(map(len, keys), default=0)
+    starts = range(max(0, len(text) - reach), len(text))
+    return next((start for start in starts if any(key.startswith(text[start:]) for key in keys)), len(text))
 
 
 def _text(event: wire.ModelResponseStreamEvent) -> str | None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import base64
 import inspect
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
-from typing import Any, get_type_hints
+from typing import Any
 
 import pydantic_ai
 from pydantic import ValidationError
@@ -24,6 +26,7 @@ from gearshift.routing.results import Effect
 
 MAX_RESULT_CHARACTERS = 30_000
 CONCURRENT_READS = 4
+_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_-]{0,63}")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,9 @@ class Tool:
     ) -> None:
         """`effect` tells the router how to read the results; tools that only read also run side by side."""
         self.function, self.effect, self.timeout = function, effect, timeout
-        self.name = name or function.__name__
+        self.name: str = name or getattr(function, "__name__", "")
+        if not _NAME.fullmatch(self.name):  # a provider would refuse it, perhaps only after a switch
+            raise ConfigError(f"{self.name!r} cannot name a tool; give it a name of up to 64 letters, digits, _ and -")
         try:
             described, self._takes_context = _without_context(function)
             tool = pydantic_ai.Tool(described, takes_ctx=False, name=self.name, description=description)
@@ -74,16 +79,18 @@ class Tool:
 
 
 def _without_context(function: Callable[..., Any]) -> tuple[Callable[..., Any], bool]:
-    signature, hints = inspect.signature(function), get_type_hints(function, include_extras=True)
+    """A stand-in with the parameters that the model fills in, and whether a `Context` comes before them."""
+    signature = inspect.signature(function, eval_str=True)
     parameters = list(signature.parameters.values())
-    if not parameters or hints.pop(parameters[0].name, None) is not Context:
-        return function, False
+    takes_context = bool(parameters) and parameters[0].annotation is Context
+    del parameters[:takes_context]
 
     def described() -> None: ...
 
-    described.__dict__["__signature__"] = signature.replace(parameters=parameters[1:])
-    described.__annotations__, described.__doc__ = hints, function.__doc__
-    return described, True
+    described.__dict__["__signature__"] = signature.replace(parameters=parameters)
+    described.__annotations__ = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
+    described.__doc__ = (function.func if isinstance(function, partial) else function).__doc__
+    return described, takes_context
 
 
 def describe(error: ValidationError) -> str:
@@ -126,11 +133,7 @@ async def _run_call(context: Context, call: Call) -> None:
         for hook in hooks:
             rewritten = await settled(hook.before_tool(context, call))
             call = replace(rewritten or call, id=call.id)
-        value = await _invoke(context, call)
-        if isinstance(value, Image):
-            result.text, result.images = "See the image.", (value.url,)
-        else:
-            result.text = value if isinstance(value, str) else as_text(to_jsonable_python(value, fallback=str))
+        result.text, result.images = await _invoke(context, call)
     except ToolError as error:
         result.text, result.failed = str(error), True
     # Keys go before the cut, which could otherwise leave half of one.
@@ -143,13 +146,17 @@ async def _run_call(context: Context, call: Call) -> None:
     conversation.tell(ToolResultEvent, id=call.id, name=call.name, **outcome)
 
 
-async def _invoke(context: Context, call: Call) -> Any:
+async def _invoke(context: Context, call: Call) -> tuple[str, tuple[str, ...]]:
+    """The result's text and images."""
     tools = context.conversation.agent.tools
     if (tool := tools.get(call.name)) is None:
         raise ToolError(f"there is no tool named {call.name!r}; use one of: {', '.join(tools)}")
     try:
         async with context.conversation.watching(tool.effect != "read"):
-            return await tool(context, call.arguments)
+            value = await tool(context, call.arguments)
+        if isinstance(value, Image):
+            return "See the image.", (value.url,)
+        return value if isinstance(value, str) else as_text(to_jsonable_python(value, fallback=str)), ()
     except (ToolError, GearshiftError):
         raise
     except TimeoutError:
