@@ -38,7 +38,7 @@ def column(kind, *values, separator=","):
         'model,cost,solved\nsmall,$0.125,1\n\n  \n,,\nlarge,"$1,234.50",0\n',
         "March results,,\n# Exported: today\n\n" + CLEAN,
         CLEAN + "Total,1234.625,\n\nPrices as of March\nSource: billing, March\n",
-        CLEAN.replace("solved\n", "solved\n,USD,\n"),
+        CLEAN.replace("solved\n", "solved\n,USD,-\n"),
         CLEAN.replace("large", "Subtotal,,\nmodel,cost,solved\nlarge"),
         f"```csv\n{CLEAN}```\n",
         "| model | cost | solved |\n|---|--:|---|\n| small | 0.125 | true |\n| large | 1234.5 | false |\n",
@@ -77,6 +77,12 @@ def test_a_row_named_like_a_total_is_data_when_rows_follow():
 )
 def test_numbers(values, expected):
     assert column("number", *values) == expected
+
+
+def test_a_long_table_keeps_its_rows_and_line_numbers():
+    Path("t.csv").write_text("id,value\n" + "".join(f'"é\n{n}",{n}\n' for n in range(20_000)))
+    with open_table("t.csv") as table:
+        assert [(row.line, row.number("value")) for row in table] == [(2 + 2 * n, n) for n in range(20_000)]
 
 
 def test_percent_in_a_heading_and_whole_numbers():

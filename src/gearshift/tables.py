@@ -10,6 +10,7 @@ An empty cell, or a column that the file lacks, is None. Every fault is an Input
 from __future__ import annotations
 
 import csv
+import io
 import logging
 import math
 import re
@@ -30,6 +31,7 @@ LOOKAHEAD_ROWS = 100_000
 """How far on to look for a cell that settles how to read 1,234 or 01/02/2026."""
 _UNIT = re.compile(rf"[(\[]?(?:in )?({cells.CURRENCY.pattern}|%)[)\]]?")
 _HEADING_UNIT = re.compile(rf"(?<=.)(?:\s*[(\[]|\s){_UNIT.pattern}$")
+_UNITS_CELL = re.compile(rf"{_UNIT.pattern}|[(\[]?(-|–|s|sec|seconds|count|tokens)[)\]]?")
 _TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|average|mean)\s*:?", re.IGNORECASE)
 _REMARK = re.compile(r"```|#\s|(notes?|source)\s*:|\(\d+ rows?\)$", re.IGNORECASE)
 _ODD_START = re.compile(rf"[\s=:-]|$|{_TOTAL.pattern}|{_REMARK.pattern}", re.IGNORECASE)
@@ -65,11 +67,11 @@ class Table:
         self.path = path
         self._aliases = {name: [*map(column_name, others)] for name, others in aliases.items()}
         self._required = required
-        lines = self._lines(file)
+        lines = chain.from_iterable(self._blocks(file))
         top = list(islice(lines, HEADER_LINES))
         start, self.separator = self._find_header(top)
         records = self._records(chain(top[start:], lines), start)
-        header = [heading.strip() for heading in next(records)[1]]
+        header = [heading.strip() for heading in next(records).values]
         names = self._names(header)
         self.columns = {name: index for index, name in enumerate(names) if name}
         """Each column's name (see `column_name`) and position, in the file's order."""
@@ -91,16 +93,17 @@ class Table:
         if self.units.get(column) == "%" or "".join(texts).strip(f"0123456789 eE+-{mark}"):
             return None
         try:
-            values = [float(text.replace(",", ".") or "nan") for text in texts]
+            values = [float(text or "nan") for text in ([t.replace(",", ".") for t in texts] if mark == "," else texts)]
         except ValueError:
             return None
-        return None if math.inf in values or -math.inf in values else values
+        return None if any(map(math.isinf, values)) else values
 
-    def _lines(self, file: TextIO) -> Iterator[str]:
-        while line := file.readline(MAX_RECORD_CHARACTERS + 1):
-            if len(line) > MAX_RECORD_CHARACTERS:
+    def _blocks(self, file: TextIO) -> Iterator[io.StringIO]:
+        """Whole lines, many at a time, so that checking their length costs nothing."""
+        while block := file.read(65_536):
+            if len(rest := file.readline(MAX_RECORD_CHARACTERS + 1)) > MAX_RECORD_CHARACTERS:
                 raise InputError(f"{self.path}: a line is over the limit of {MAX_RECORD_CHARACTERS:,} characters")
-            yield line
+            yield io.StringIO(block + rest)
 
     def _names(self, header: list[str]) -> list[str]:
         names = [column_name(heading) for heading in header]
@@ -131,28 +134,28 @@ class Table:
             )
         return start, separator
 
-    def _records(self, lines: Iterator[str], before: int) -> Iterator[tuple[int, list[str]]]:
+    def _records(self, lines: Iterator[str], before: int) -> Iterator[Row]:
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
         line = before + 1
         try:
             for values in reader:
-                yield line, values
+                yield Row(self, line, values)
                 line = before + reader.line_num + 1
         except csv.Error as error:
             fix = 'close each quotation mark, and write one inside a cell as ""'
             raise InputError(f"{self.path}, line {line}: not valid CSV ({error}); {fix}") from None
 
-    def _body(self, records: Iterator[tuple[int, list[str]]], header: list[str]) -> Iterator[Row]:
+    def _body(self, records: Iterator[Row], header: list[str]) -> Iterator[Row]:
         width, first = len(header), True
         held: list[Row] = []  # totals or notes if nothing follows them, and data if something does
-        for line, values in records:
-            row = Row(self, line, values)
+        for row in records:
+            values = row.values
             ordinary = len(values) == width > 1 and values[1] and values[0] != header[0]
             if first or not ordinary or _ODD_START.match(values[0]):
                 filled = [text for value in values if (text := value.strip())]
                 if not "".join(filled).strip("-=:") or filled == [*filter(None, header)]:
                     continue
-                if first and all(_UNIT.fullmatch(cells.fold(text)) for text in filled):
+                if first and all(_UNITS_CELL.fullmatch(cells.fold(text)) for text in filled):
                     self.units |= {name: unit[1] for name in self.columns if (unit := _unit_in(f"_ {row.text(name)}"))}
                     continue
                 if self._is_aside(row, filled):

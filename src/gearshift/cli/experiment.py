@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import gc
 import logging
 import math
 import sys
@@ -56,6 +57,7 @@ def report(
     plan = replace(plan, **{setting: value for setting, value in given.items() if value is not None})
     if csv:
         plan = replace(plan, metric=column_name(plan.metric))
+    gc.freeze()  # or a million short-lived rows have the collector go through every module again and again
     threads = read_csv(csv, plan) if csv else _from_ledger(settings, plan)
     result = build_report(threads, plan, comments=comments)
     print_json(asdict(result)) if as_json else show(result)

@@ -10,9 +10,9 @@ from gearshift.analysis.experiments.intervals import ALPHA
 from gearshift.analysis.experiments.threads import Codes, Floats
 
 RESAMPLES = 2000
-GROUPS = 1000
+GROUPS = 500
 """More units than this are dealt at random into this many groups, which are resampled whole. Groups are as
-independent as units, so the interval is the same, and a million threads take no longer than a thousand."""
+independent as units, so the interval is the same, and a million threads take little longer than a few hundred."""
 _GRID = 400
 _QUANTILES = {"median": 0.5, "p90": 0.9}
 STATISTICS = ("median", "mean", "p90")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import islice, zip_longest
+from itertools import compress, islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ _WORDS = (
     TRUTH | dict.fromkeys(("up", "👍", "pass", "passed"), True) | dict.fromkeys(("down", "👎", "fail", "failed"), False)
 )
 _EPOCH = (datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1))
-_BATCH = 200
+_BATCH = 300
 
 
 def read_csv(path: str | Path, plan: Plan) -> Threads:
@@ -63,7 +64,7 @@ class _Numbers:
         if not rows or (self.is_text and len(self.faults) > 100):
             return
         values = np.array(self._at_once(rows[0].table, texts) or [*map(self._read, rows, texts)])
-        self.good += int(np.count_nonzero(~np.isnan(values)))
+        self.good += len(values) - int(np.count_nonzero(np.isnan(values)))
         self.parts.append(values)
         lowest = 0 if self.name in (*_AMOUNTS, *PULL_REQUEST_METRICS) else -MAX_VALUE
         if (outside := (values < lowest) | (values > MAX_VALUE)).any():
@@ -112,7 +113,7 @@ class _Names(dict[str, int]):
         self.names: list[str] = []
 
     def __missing__(self, text: str) -> int:
-        name = self.preferred.setdefault(fold(text), text.strip())
+        name = self.preferred.setdefault(fold(text), unicodedata.normalize("NFKC", text).strip())
         if name not in self.names:
             self.names.append(name)
         if len(self.names) > MAX_NAMES:
@@ -136,11 +137,11 @@ class _Reader:
 
     def add(self, rows: list[Row]) -> None:
         before, texts = len(self.seen), self._columns(rows)
-        new = dict(zip(map(str.strip, texts["thread"]), (hash(tuple(row.values)) for row in rows), strict=True))
+        new = dict(_contents(texts))
         if len(new) == len(rows) and "" not in new and self.seen.keys().isdisjoint(new):
             self.seen.update(new)
         else:
-            rows = list(self._new(rows))
+            rows = list(self._new(rows, texts))
             texts = self._columns(rows)
         for name, names in (("arm", self.arms), ("tier", self.tiers)):
             self.codes[name].append(np.fromiter(map(names.__getitem__, texts.get(name, [""] * len(rows))), np.intp))
@@ -151,19 +152,18 @@ class _Reader:
             self.codes["user"].append(self.users.codes(users))
         for name, column in self.numbers.items():
             column.add(rows, texts[name])
-        for index, text in enumerate(texts.get("comment", ())):
-            if text.strip():
-                self.comments.append((before + index, texts["thread"][index].strip(), text.strip()))
+        for index in compress(range(len(rows)), texts.get("comment", ())):
+            if text := rows[index].text("comment"):
+                self.comments.append((before + index, texts["thread"][index].strip(), text))
 
     def _columns(self, rows: list[Row]) -> dict[str, Sequence[str]]:
-        columns = dict(enumerate(zip_longest(*(row.values for row in rows), fillvalue="")))
+        columns = dict(enumerate(zip_longest(*[row.values for row in rows], fillvalue="")))
         return {name: columns.get(index) or [""] * len(rows) for name, index in self.table.columns.items()}
 
-    def _new(self, rows: list[Row]) -> Iterator[Row]:
-        for row, thread in zip(rows, map(str.strip, self._columns(rows)["thread"]), strict=True):
+    def _new(self, rows: list[Row], texts: dict[str, Sequence[str]]) -> Iterator[Row]:
+        for row, (thread, content) in zip(rows, _contents(texts), strict=True):
             if not thread:
                 raise row.error("the thread is empty; give each row its thread's id")
-            content = hash(tuple(row.values))
             if thread not in self.seen:
                 self.seen[thread] = content
                 yield row
@@ -228,6 +228,11 @@ class _Reader:
         if crossed:
             warnings.append(f"{crossed:,} users have threads in more than one arm, though users were assigned")
         return user
+
+
+def _contents(texts: dict[str, Sequence[str]]) -> Iterator[tuple[str, int]]:
+    """Each row's thread, and enough of its cells to tell a repeat from a contradiction."""
+    return zip(map(str.strip, texts["thread"]), map(hash, zip(*texts.values(), strict=True)), strict=True)
 
 
 def _with_rates(metrics: dict[str, Floats], path: str, warnings: list[str]) -> dict[str, Floats]:

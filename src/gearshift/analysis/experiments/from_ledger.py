@@ -8,13 +8,12 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Select, case, func, select
+from sqlalchemy import Connection, Integer, Select, case, cast, func, select
 
 from gearshift.analysis.experiments.threads import DAY, Coder, Codes, Comment, Floats, Plan, Stop, Threads
 from gearshift.ledger import Ledger, schema
 
-_BATCH = 500
-_AMOUNTS = ("started_at", "cost", "complete", "router_cost", "seconds")
+_BATCH = 300
 
 
 def read_ledger(ledger: Ledger, plan: Plan) -> Threads:
@@ -54,7 +53,8 @@ def _joined(parts: list[tuple[Any, ...]]) -> list[Any]:
 def _threads(connection: Connection, plan: Plan) -> tuple[Threads, _Places]:
     column = schema.threads.c
     user = case((column.unit != column.id, column.unit))
-    query = select(column.id, column.arm, column.tier, user, *(column[name] for name in _AMOUNTS))
+    figures = (column.started_at, column.cost, cast(column.complete, Integer), column.router_cost, column.seconds)
+    query = select(column.id, column.arm, column.tier, user, *figures)
     query = query.where(column.experiment == plan.name, column.unit.is_not(None), column.arm.is_not(None))
     places, arms, tiers, users = _Places(), Coder(), Coder(), Coder({None: 0})
     arms.codes(plan.shares or ())

@@ -46,7 +46,7 @@ class Sample:
         residuals, sizes = values - mean, np.ones(total)
         if users is not None:
             counts = np.bincount(users)
-            residuals, sizes = np.bincount(users, residuals)[counts > 0], counts[counts > 0].astype(float)
+            residuals, sizes = (sums[counts > 0].astype(float) for sums in (np.bincount(users, residuals), counts))
         variance = np.sum((residuals / np.maximum(total - sizes, 1)) ** 2) * (1 - 1 / len(sizes))
         return cls(mean, variance, total, total**2 / np.sum(sizes**2))
 
