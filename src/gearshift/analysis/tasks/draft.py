@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import zip_longest
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from gearshift.analysis.tasks.mix import Mix, Share, rows_of
 from gearshift.analysis.tasks.types import BUILT_IN, Types
 from gearshift.config import Config
 from gearshift.deciders.demand import demand
+from gearshift.deciders.encoder import published_encoder
+from gearshift.deciders.steering import NEAR_EXAMPLE, POWER
 from gearshift.ledger import Ledger
 from gearshift.ledger.schema import messages, threads
 
@@ -23,54 +25,76 @@ EXAMPLES = 5
 _SAMPLE = 60  # requests of each type
 _SURE = 0.8
 _RARE = 0.02  # a type with a smaller share of the threads is left out of the criteria
+_MOSTLY = 2 / 3  # and so is one that has less of its requests at any one tier
 _LONGEST_EXAMPLE = 240
 _FEWEST_FRUSTRATED = 3
 _HEAD = """\
 # Drafted by `gearshift tasks` from {threads:,} threads. Edit it, and put it in place of the tiers in gearshift.toml.
 # A model estimated how demanding each request is; no outcome was looked at. The examples are your users' own words.
+# Each type's requests, by the tier that they seem to need:
 """
 
 
-@dataclass
-class _Draft:
-    types: list[str] = field(default_factory=list)
-    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """By type."""
+@dataclass(frozen=True)
+class _Request:
+    text: str
+    frustrated: bool
+    tier: int
+    """The one that the model of demand would choose."""
+    sure: bool
 
 
 def draft_tiers(ledger: Ledger, mix: Mix, config: Config, types: Types = BUILT_IN, since: float | None = None) -> str:
     """The configuration's tiers as TOML, each given the types that suit it and requests that plainly do."""
     tiers = config.build_tiers()
-    model = demand(config.locate(config.decider.encoder) if config.decider.encoder else None)
-    drafts = [_Draft() for _ in tiers]
-    for name in (name for name in mix.types if name in types):
-        requests = _requests(ledger, name, since)
-        if not requests:
-            continue
-        levels = np.array([model.of(row.text) for row in requests])
-        # The lowest level that covers two thirds of the type: too low a tier costs more than too high a one.
-        usual = _tier(int(np.argmax(levels.mean(axis=0).cumsum() >= 2 / 3)), len(tiers))
-        if mix.types[name].share >= _RARE:
-            drafts[min(usual + _frustrates(mix.types[name], mix.all), len(tiers) - 1)].types.append(name)
-        for row, odds in sorted(zip(requests, levels, strict=True), key=lambda pair: -pair[1].max()):
-            # A request that went badly is no example of what a tier can do.
-            if odds.max() >= _SURE and len(row.text) <= _LONGEST_EXAMPLE and not row.frustrated:
-                drafts[_tier(int(odds.argmax()), len(tiers))].examples[name].append(" ".join(row.text.split()))
+    folder = config.locate(config.decider.encoder) if config.decider.encoder else None
+    requests, homes, text = [], {}, _HEAD.format(threads=mix.all.threads)
+    for name, share in mix.types.items():
+        rated = [_rate(row, len(tiers), folder) for row in _requests(ledger, name, since)]
+        if rated and name in types:
+            requests += rated if name != "noop" else []
+            split = Counter(request.tier for request in rated)
+            [(usual, most)] = split.most_common(1)
+            raised = _frustrates(share, mix.all)
+            if share.share >= _RARE and (most / len(rated) >= _MOSTLY or raised):
+                homes[name] = min(usual + raised, len(tiers) - 1)
+            parts = ", ".join(f"{tiers[index].name} {split[index] / len(rated):.0%}" for index in sorted(split))
+            moved = "; put a tier up for its frustrated users" if raised else ""
+            text += f"#   {name}: {share.share:.0%} of threads, {share.frustrated:,} frustrated; {parts}{moved}\n"
 
-    text = _HEAD.format(threads=mix.all.threads)
-    for tier, draft in zip(tiers, drafts, strict=True):
-        stated = config.tiers.get(tier.name)
-        settings = (
-            stated.model_dump(exclude_unset=True) if stated else {"model": tier.model, "reasoning": tier.reasoning}
-        )
-        kinds = [types[name].description or name for name in draft.types]
+    examples = _examples(requests, folder)
+    for index, tier in enumerate(tiers):
+        default = {"model": tier.model, "reasoning": tier.reasoning}
+        settings = config.tiers[tier.name].model_dump(exclude_unset=True) if config.tiers else default
+        kinds = [types[name].description or name for name, home in homes.items() if home == index]
         settings["criteria"] = "; ".join(dict.fromkeys(filter(None, [*tier.criteria.split("; "), *kinds])))
-        by_turns = [example for row in zip_longest(*draft.examples.values()) for example in row if example]
-        settings["examples"] = list(dict.fromkeys([*tier.examples, *list(dict.fromkeys(by_turns))[:EXAMPLES]]))
+        settings["examples"] = list(dict.fromkeys([*tier.examples, *list(examples[index])[:EXAMPLES]]))
         text += f"\n[tiers.{_key(tier.name)}]\n"
-        text += "".join(f"# {name}: {_figures(mix.types[name], mix.all)}\n" for name in draft.types)
         text += "".join(f"{_key(key)} = {_toml(value)}\n" for key, value in settings.items())
     return text
+
+
+def _rate(row: Any, tiers: int, folder: Path | None) -> _Request:
+    odds = demand(folder).of(row.text)
+    # Easy work is the cheapest tier's and hard work the strongest's. Of two, the stronger has everyday work.
+    tier = (0, tiers // 2, tiers - 1)[odds.argmax()]
+    return _Request(" ".join(row.text.split()), bool(row.frustrated), tier, bool(odds.max() >= _SURE))
+
+
+def _examples(requests: list[_Request], folder: Path | None) -> dict[int, dict[str, None]]:
+    """Each tier's, best first. An example draws what resembles it, so the best least resemble other tiers' work."""
+    vectors = np.array([published_encoder(folder).embed(request.text) for request in requests])
+    tiers = np.array([request.tier for request in requests])
+    rivalry = {
+        request: float(np.sum(np.maximum(0, vectors[tiers != request.tier] @ vector - NEAR_EXAMPLE) ** POWER))
+        for request, vector in zip(requests, vectors, strict=True)
+        # A request that went badly is no example of what a tier can do.
+        if request.sure and not request.frustrated and len(request.text) <= _LONGEST_EXAMPLE
+    }
+    examples: dict[int, dict[str, None]] = defaultdict(dict)
+    for request in sorted(rivalry, key=rivalry.__getitem__):
+        examples[request.tier][request.text] = None
+    return examples
 
 
 def _requests(ledger: Ledger, name: str, since: float | None) -> list[Any]:
@@ -83,20 +107,10 @@ def _requests(ledger: Ledger, name: str, since: float | None) -> list[Any]:
     return list(rows_of(ledger, query.limit(_SAMPLE), since))
 
 
-def _tier(level: int, tiers: int) -> int:
-    """Easy work is the cheapest tier's and hard work the strongest's. Of two, the stronger has everyday work."""
-    return (0, tiers // 2, tiers - 1)[level]
-
-
 def _frustrates(share: Share, everything: Share) -> bool:
     """Whether users were frustrated in a tenth of the type's threads, and twice as often as in the others."""
     others = (everything.frustrated - share.frustrated) / max(1, everything.threads - share.threads)
     return share.frustrated >= _FEWEST_FRUSTRATED and share.frustrated / share.threads >= max(0.1, 2 * others)
-
-
-def _figures(share: Share, everything: Share) -> str:
-    moved = "; one tier up, for its frustrated users" if _frustrates(share, everything) else ""
-    return f"{share.share:.0%} of threads, {share.frustrated:,} frustrated{moved}"
 
 
 def _key(name: str) -> str:
