@@ -71,10 +71,9 @@ def cascades(name, path, check, target):
 
     def against_best(score, cost):
         gap, share = 100 * means(score - best.score), 100 * means(cost) / means(best.cost)
-        return (
-            f"{score.mean():.1%} at ${cost.mean():.2f}: {gap[0]:+.1f} points ({'{:+.1f} to {:+.1f}'.format(*interval(gap))})"
-            f" at {share[0]:.0f}% of the cost ({'{:.0f} to {:.0f}'.format(*interval(share))})"
-        )
+        points = "{:+.1f} points ({:+.1f} to {:+.1f})".format(gap[0], *interval(gap))
+        paid = "{:.0f}% of the cost ({:.0f} to {:.0f})".format(share[0], *interval(share))
+        return f"{score.mean():.1%} at ${cost.mean():.2f}: {points} at {paid}"
 
     splits = [matrix.folds(seed=seed) for seed in range(SPLITS)]
     scores, costs, chains = zip(*(chosen_cascade(whole, check, MAX_LOSS, folds) for folds in splits), strict=True)

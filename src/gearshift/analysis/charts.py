@@ -27,10 +27,8 @@ def frontier_chart(frontier: Frontier) -> alt.LayerChart:
     matched = {name for p in frontier.models if p.on_frontier for name in p.within_noise_of or ()}
     rows = [_model_row(point, point.model in matched) for point in frontier.models]
     edge = [row for row, point in zip(rows, frontier.models, strict=True) if point.on_frontier]
-    costs = [point.cost for point in frontier.models]
-    logarithmic = min(costs) > 0 and max(costs) > 10 * min(costs)
-    x = alt.X("cost:Q", title=frontier.cost_name).scale(type="log" if logarithmic else "linear", nice=False, padding=45)
-    x = x.axis(format="~g", grid=False, tickCount=8)
+    _stagger(edge, gap=(max(row["score"] for row in rows) - min(row["score"] for row in rows)) / 24)
+    x = alt.X("cost:Q", title=frontier.cost_name, scale=_cost_scale(frontier)).axis(format="~g", grid=False)
     y = alt.Y("score:Q", title=frontier.score_name).scale(zero=False, nice=False, padding=20)
     y = y.axis(format=".0%" if frontier.is_rate else "~g")
     kinds = [kind for kind in _MODELS if any(row["kind"] == kind for row in rows)]
@@ -49,7 +47,7 @@ def frontier_chart(frontier: Frontier) -> alt.LayerChart:
             alt.Size("size:Q", scale=None),
             tooltip=["model:N", alt.Tooltip("score:Q", format=".3~f"), alt.Tooltip("cost:Q", format=".4~f")],
         ),
-        _layer(edge).mark_text(align="right", dx=-9, dy=-7, fontSize=11, color=INK).encode(x, y, text="label:N"),
+        _layer(edge).mark_text(align="right", dx=-9, fontSize=11, color=INK).encode(x, y="above:Q", text="label:N"),
     ]
     noise = "Bars are 95% intervals." if any(point.score_interval for point in frontier.models) else "Noise is unknown."
     return _whole(layers, "Score against cost", noise)
@@ -73,7 +71,7 @@ def evaluation_chart(report: Report) -> alt.LayerChart:
             rows.append({"x": at, "score": figures.score, "low": low, "high": high, "kind": kind, "label": label})
     curve = [{"x": point["cost" if priced else "share"], "score": point["score"]} for point in report.curve]
     x = alt.X("x:Q", title="Cost a task ($)" if priced else "Share of calls to the strongest tier")
-    x = x.axis(format="~g" if priced else ".0%", grid=False).scale(nice=False, zero=False, padding=30)
+    x = x.axis(format="~g" if priced else ".0%", grid=False, tickCount=8).scale(nice=False, zero=False, padding=30)
     y = alt.Y("score:Q", title="Score").scale(zero=False, nice=False, padding=15).axis(format=".0%")
     colour = _colours({kind: hue for kind, hue in _POLICIES.items() if any(row["kind"] == kind for row in rows)})
     above = [row for row in rows if row["kind"] in ("router", "oracle", "cascade (simulated)")]
@@ -83,7 +81,7 @@ def evaluation_chart(report: Report) -> alt.LayerChart:
         _layer(curve).mark_line(color=BLUE, strokeWidth=1.5).encode(x, y),
         _layer(rows).mark_rule(opacity=0.35).encode(x, colour, y="low:Q", y2="high:Q"),
         _layer(rows).mark_point(filled=True, size=80, opacity=1).encode(x, y, colour, tooltip=["label:N"]),
-        _layer(above).mark_text(align="right", dx=-8, dy=-4, fontSize=11).encode(x, y, colour, text="label:N"),
+        _layer(above).mark_text(align="left", dx=3, dy=-11, fontSize=11).encode(x, y, colour, text="label:N"),
         _layer(below).mark_text(align="left", dx=8, dy=10, fontSize=11).encode(x, y, colour, text="label:N"),
     ]
     lines = "The line is the router at every threshold between the end tiers; dashes mix them at random."
@@ -105,6 +103,21 @@ def draw(chart: alt.LayerChart, path: Path) -> None:
     svg, kind = as_svg(chart), path.suffix.lower()
     page = f'<!doctype html>\n<meta charset="utf-8">\n<title>Gearshift</title>\n{svg}\n' if kind == ".html" else svg
     write_whole(path, vl_convert.svg_to_png(svg, scale=2) if kind == ".png" else page.encode())
+
+
+def _cost_scale(frontier: Frontier) -> alt.Scale:
+    """With room on the left for the cheapest model's name."""
+    low, high = frontier.models[0].cost, frontier.models[-1].cost
+    if 0 < 10 * low < high:
+        return alt.Scale(type="log", nice=False, domain=[low * (low / high) ** 0.32, high * 1.2])
+    return alt.Scale(nice=False, zero=False, padding=130)
+
+
+def _stagger(edge: list[dict[str, Any]], gap: float) -> None:
+    """Names go above and to the left of the frontier, which is empty, each on a line of its own."""
+    last = float("-inf")
+    for row in edge:
+        last = row["above"] = max(row["score"] + gap / 2, last + gap)
 
 
 def _model_row(point: Point, matched: bool) -> dict[str, Any]:
@@ -135,4 +148,8 @@ def _colours(colours: dict[str, str]) -> alt.Color:
 def _whole(layers: list[Any], title: str, subtitle: str) -> alt.LayerChart:
     heading = alt.Title(title, subtitle=subtitle, anchor="start", offset=12)
     chart = alt.LayerChart(layer=layers, title=heading, width=_WIDTH, height=_HEIGHT)
-    return chart.configure_legend(orient="bottom", labelLimit=0).configure_axis(gridColor="#eceff2")
+    return (
+        chart.configure_legend(orient="bottom", labelLimit=0, symbolOpacity=1)
+        .configure_view(stroke=None)
+        .configure_axis(gridColor="#eceff2")
+    )

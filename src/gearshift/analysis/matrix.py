@@ -129,7 +129,7 @@ def known(value: Any) -> float | None:
 
 
 def is_json(path: str | Path) -> bool:
-    if str(path) == "-":
+    if not Path(path).is_file():  # a pipe can be read only once
         return True
     with open_text(path) as file:
         return file.read(4_096).lstrip()[:1] in ("{", "[")

@@ -69,7 +69,7 @@ def standings_of(matrix: Matrix) -> Standings:
 
 def read_standings(path: str | Path, score: str | None = None, cost: str | None = None) -> Standings:
     """`score` and `cost` name a table's columns, where they cannot be told from their headings."""
-    rows = None if str(path) == "-" else _json_rows(path) if is_json(path) else _table_rows(path)
+    rows = (_json_rows if is_json(path) else _table_rows)(path) if Path(path).is_file() else None
     if rows is None:
         if score or cost:
             raise InputError(f"{path} is an outcome matrix; --score and --cost name the columns of a table of models")

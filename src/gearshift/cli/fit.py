@@ -44,8 +44,6 @@ def command(
             "--tiers and --by-group go with an outcome matrix; the ledger is fitted for the configured tiers"
         )
     settings, plan = load_config(config), Plan(max_loss, by_group, seed=seed)
-    if settings.decider.fitted and not settings.locate(settings.decider.fitted).exists():
-        settings.decider.fitted = None  # named ahead of its first fit
     check_replaceable(out)
     with counting() as progress:
         if file:

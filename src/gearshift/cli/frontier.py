@@ -28,8 +28,8 @@ def command(
 
     with needs_extra("analysis"):
         from gearshift.analysis.charts import draw, frontier_chart
-        from gearshift.analysis.evaluation.routers import model_for
         from gearshift.analysis.frontier import frontier_of, keep
+        from gearshift.analysis.matching import model_for
         from gearshift.analysis.standings import read_standings
 
     settings, plot = load_config(config), picture(plot, "frontier.svg", as_json)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from gearshift.analysis.matching import with_tiers
 from gearshift.analysis.matrix import Record, records
 from gearshift.analysis.saving import check_destination, write_whole
 from gearshift.config import Config
@@ -85,15 +86,9 @@ class Live:
             try:
                 if task.workspace:
                     shutil.copytree(task.workspace, folder, symlinks=True, dirs_exist_ok=True)
-                # One tier alone, so that no decider, experiment or other tier's key has a part in it.
-                update = {"model": None, "tiers": {tier: self.config.tiers[tier]}} if self.config.tiers else {}
-                agent = Agent.load(
-                    self.config.model_copy(update=update),
-                    workspace=folder,
-                    sandbox=self.sandbox,
-                    budgets=[budget],
-                    ledger=False,
-                )
+                options = {"workspace": folder, "sandbox": self.sandbox, "budgets": [budget], "ledger": False}
+                # Alone, so that no decider, experiment or other tier's key has a part in the run.
+                agent = Agent.load(with_tiers(self.config, [tier]), **options)
                 return asyncio.run(_outcome(agent, task, tier))
             except OSError as error:
                 raise InputError(f"{key}: cannot copy its workspace: {str(error)[:200]}") from None

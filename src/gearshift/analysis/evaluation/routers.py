@@ -1,8 +1,7 @@
-"""Put a matrix's tasks to the real router, and match a configuration's tiers to the matrix's models."""
+"""Put a matrix's tasks to the real router."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gearshift.analysis.fitting.learning import Progress, quiet
-from gearshift.analysis.matrix import Floats, Matrix, Rows
+from gearshift.analysis.matrix import Floats, Rows
 from gearshift.config import Config
 from gearshift.errors import CapabilityError, ConfigError
 from gearshift.router import Router, Thread
@@ -83,22 +82,3 @@ def router_for(config: Config, models: Sequence[str]) -> Router:
 
 def encoder_of(config: Config) -> Path | None:
     return config.locate(config.decider.encoder) if config.decider.encoder else None
-
-
-def model_for(tier: Tier, models: Sequence[str]) -> str | None:
-    """The one model that is this tier: by its name, or its model with or without provider and reasoning."""
-    for wanted in (tier.name, f"{tier.model_name}@{tier.reasoning}", tier.model_name):
-        for spell in (str, _bare):
-            if len(found := [model for model in models if spell(model) == spell(wanted)]) == 1:
-                return found[0]
-    return None
-
-
-def configured_models(config: Config, matrix: Matrix) -> list[str] | None:
-    """The matrix's model for each configured tier, if each has one of its own."""
-    found = [model for tier in config.build_tiers() if (model := model_for(tier, matrix.models))]
-    return found if len(set(found)) == len(config.build_tiers()) else None
-
-
-def _bare(model: str) -> str:
-    return re.sub(r"[\s._]", "-", model.split(":", 1)[-1].rpartition("/")[2].casefold())

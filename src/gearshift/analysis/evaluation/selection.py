@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gearshift.analysis.evaluation.routers import configured_models, encoder_of
+from gearshift.analysis.evaluation.routers import encoder_of
 from gearshift.analysis.frontier import frontier_of
+from gearshift.analysis.matching import configured_models
 from gearshift.analysis.matrix import Matrix, known_mean
 from gearshift.analysis.standings import standings_of
 from gearshift.config import Config
@@ -30,7 +31,7 @@ class Selection:
 
 def select(whole: Matrix, named: Sequence[str] | None, config: Config) -> Selection:
     """The named models; or else the configured tiers; or else all of up to three; or else the frontier's proposal."""
-    own, notes = configured_models(config, whole), []
+    own, notes = configured_models(config, whole.models), []
     proposed = not named and not own and len(whole.models) > 3
     if named:
         tiers = dict(zip([tier.name for tier in config.build_tiers()], own or [], strict=False))

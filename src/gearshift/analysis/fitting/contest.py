@@ -11,10 +11,11 @@ import numpy as np
 from gearshift.analysis.evaluation.intervals import Bootstrap, is_positive
 from gearshift.analysis.evaluation.policies import picked
 from gearshift.analysis.evaluation.report import FEW, Figures, Report, held_out, points, summarise
-from gearshift.analysis.evaluation.routers import Routed, configured_models, encoder_of, route_all, router_for
+from gearshift.analysis.evaluation.routers import Routed, encoder_of, route_all, router_for
 from gearshift.analysis.evaluation.selection import Selection
 from gearshift.analysis.fitting.learning import Plan, Progress, learn, quiet, read_all
 from gearshift.analysis.fitting.observed import estimate_matrix, read_observations
+from gearshift.analysis.matching import configured_models, with_tiers
 from gearshift.analysis.matrix import Matrix
 from gearshift.analysis.saving import check_destination, write_whole
 from gearshift.config import Config
@@ -45,18 +46,24 @@ class Contest:
 def fit_matrix(selection: Selection, config: Config, plan: Plan, progress: Progress = quiet) -> Contest:
     matrix, notes = selection.matrix, list(selection.notes)
     _require_enough(len(matrix), "the matrix has", "tasks with a score for every tier", notes)
+    config = _usable(config, notes)
+    if config.tiers and len(config.tiers) != len(matrix.models):
+        notes.append(f"{config.path} has other tiers, so the present router is its decider over these.")
+        config = with_tiers(config, [])
     router, features = router_for(config, matrix.models), read_all(matrix.prompts, selection.encoder, progress)
-    configured = configured_models(config, matrix) == matrix.models
+    configured = configured_models(config, matrix.models) == matrix.models
     if not configured:
         notes.append(f"The file is for {len(matrix.models)} tiers, in the order {', '.join(matrix.models)}.")
     return _contest(matrix, features, router, plan, progress, notes, configured)
 
 
 def fit_ledger(ledger: Ledger, config: Config, plan: Plan, progress: Progress = quiet) -> Contest:
-    router = Router.load(config, experiments=False)
+    notes: list[str] = []
+    router = Router.load(_usable(config, notes), experiments=False)
     if not 2 <= len(router.tiers) <= MOST_TIERS:
         raise ConfigError(f"a router is fitted for 2 to {MOST_TIERS} tiers, and there are {len(router.tiers)}")
-    seen, notes = read_observations(ledger, router.tiers)
+    seen, left_out = read_observations(ledger, router.tiers)
+    notes += left_out
     _require_enough(len(seen), "the ledger has", "finished threads on these tiers", notes)
     if len({each.enough for each in seen}) == 1:
         raise InputError(
@@ -79,6 +86,17 @@ def check_replaceable(path: Path) -> None:
 
 def save(fitted: Fitted, path: Path) -> None:
     write_whole(path, f"{fitted.model_dump_json()}\n".encode())
+
+
+def _usable(config: Config, notes: list[str]) -> Config:
+    """Without a fitted file that is yet to be written or no longer suits the tiers, since fitting is the remedy."""
+    try:
+        if config.decider.fitted:
+            Fitted.load(config.locate(config.decider.fitted), config.build_tiers())
+    except ConfigError:
+        notes.append(f"{config.decider.fitted} cannot route yet, so the present router is the one without it.")
+        return config.model_copy(update={"decider": config.decider.model_copy(update={"fitted": None})})
+    return config
 
 
 def _contest(

@@ -31,6 +31,7 @@ Progress = Callable[[str, int], None]
 _COMBINATIONS = 1_500
 _NEVER = 2 * CERTAIN
 _SEEN = 200
+_ERRORS = 1.645  # a one-sided 95% bound
 
 
 def quiet(what: str, more: int) -> None:
@@ -127,14 +128,14 @@ def _calibrate(predicted: Floats, loss: Floats) -> tuple[float, float]:
 
 
 def _thresholds(log_odds: Floats, matrix: Matrix, max_loss: float) -> list[float]:
-    """The cheapest thresholds at which the loss, plus its standard error, is tolerable."""
+    """The cheapest thresholds at which the loss is tolerable, with a margin for noise."""
     rows, count = np.arange(len(matrix)), min(200, int(_COMBINATIONS ** (1 / log_odds.shape[1])))
     losses, effort = matrix.scores[:, -1:] - matrix.scores, matrix.effort
 
     def cost(thresholds: tuple[float, ...]) -> float:
         picks = np.column_stack([log_odds >= thresholds, np.ones(len(rows), dtype=bool)]).argmax(axis=1)
         loss = losses[rows, picks]
-        tolerable = loss.mean() + loss.std() / np.sqrt(len(rows)) <= max_loss + 1e-9
+        tolerable = loss.mean() + _ERRORS * loss.std() / np.sqrt(len(rows)) <= max_loss + 1e-9
         return float(effort[rows, picks].mean()) if tolerable else np.inf
 
     return list(min(product(*(_candidates(column, count) for column in log_odds.T)), key=cost))

@@ -15,9 +15,10 @@ import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 from sqlalchemy import Select, case, func, select
 
-from gearshift.analysis.evaluation.routers import model_for, route_all
+from gearshift.analysis.evaluation.routers import route_all
 from gearshift.analysis.fitting.learning import Progress
 from gearshift.analysis.fitting.regression import Views, regress
+from gearshift.analysis.matching import model_for
 from gearshift.analysis.matrix import Floats, Matrix, Rows
 from gearshift.deciders.features import Features
 from gearshift.ledger import Ledger
