@@ -11,7 +11,7 @@ from gearshift import events
 from gearshift.sinks import Sink, Sinks
 
 
-def tracing_sinks(thread: str) -> list[Sink]:
+def tracing_sinks() -> list[Sink]:
     """The tracing sink, if the program has set a tracer provider."""
     unset = isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
     return [] if unset else list(_shared().sinks)

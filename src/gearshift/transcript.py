@@ -21,7 +21,15 @@ from gearshift.routing.messages import Call, Message
 
 VERSION = 1
 _ID = re.compile(r"\w[\w.-]{0,127}")
-_RECORDS = ("session", "instructions", "message", "history", "memory", "event", "text")
+_RECORDS = {
+    "session": {"version"},
+    "instructions": {"text"},
+    "message": {"message"},
+    "history": {"messages"},
+    "memory": {"memory"},
+    "event": {"event"},
+    "text": {"thread", "step", "at", "chunks"},
+}
 _MESSAGE_FIELDS = ("text", "call_id", "failed", "images", "source", "origin", "opaque")
 
 
@@ -51,10 +59,10 @@ class Transcript:
             self.close()
             raise TranscriptError(f"conversation {id} is being written by another run; wait for it, or fork it")
         content = self._file.read()
-        self._size = content.rfind(b"\n") + 1
-        if _is_whole(tail := content[self._size :]):  # an editor dropped the last newline
-            self._size += len(tail) + self._file.write(b"\n")
-        self._file.truncate(self._size)  # a kill may have torn the last line
+        tail = content[content.rfind(b"\n") + 1 :]
+        self._size = len(content) - len(tail) * _is_torn(tail)
+        self._file.truncate(self._size)
+        self._unended = self._size > len(content) - len(tail)  # an editor dropped the last newline
         if not self._size:
             self._write("session", version=VERSION, id=id, created=time.time(), parent=parent, forked_from=forked_from)
 
@@ -92,14 +100,14 @@ class Transcript:
 
     def _write(self, kind: str, /, **record: Any) -> None:
         self._write_text()
-        line, written = _line({"type": kind, **record}), 0
+        line, written = b"\n" * self._unended + _line({"type": kind, **record}), 0
         try:
             while written < len(line):
                 written += self._file.write(line[written:])
         except OSError as error:
             self._file.truncate(self._size)  # or, once the disk has room, the next line would be joined to half of this
             raise TranscriptError(f"cannot write {self.path}: {error.strerror}") from error
-        self._size += written
+        self._size, self._unended = self._size + written, False
 
 
 def transcript_path(id: str) -> Path:
@@ -139,7 +147,7 @@ def records(path: Path) -> Iterator[dict[str, Any]]:
     """Each whole line, with its messages and events as objects."""
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            if not (line.endswith(b"\n") or _is_whole(line)):
+            if _is_torn(line):
                 return
             if line.isspace():
                 continue
@@ -156,16 +164,22 @@ def _line(record: dict[str, Any]) -> bytes:
         return json.dumps(record, default=str).encode() + b"\n"
 
 
-def _is_whole(line: bytes) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
+def _is_torn(line: bytes) -> bool:
+    """Whether this is the start of a line that a kill cut short. No line is written with a carriage return."""
+    if line.endswith(b"\n") or b"\r" in line:
         return False
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 def _parse(record: dict[str, Any], number: int) -> dict[str, Any]:
     if record["type"] not in _RECORDS or (record["type"] == "session") != (number == 1):
         raise ValueError(f"unexpected record {record['type']!r}")
+    if missing := _RECORDS[record["type"]] - record.keys():
+        raise ValueError(f"it has no `{min(missing)}`")
     if number == 1 and record["version"] > VERSION:
         raise ValueError(f"format {record['version']} is from a later Gearshift; upgrade")
     if record["type"] == "message":

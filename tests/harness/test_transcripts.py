@@ -133,6 +133,8 @@ async def test_a_kept_file_of_version_1_resumes_and_replays(serve):
         (lambda kept: kept.replace(b'"version":1', b'"version":2'), "later Gearshift; upgrade"),
         (lambda kept: kept.replace(b'{"type":"instructions"', b'{"type":"instr'), r"line \d+, cannot be read"),
         (lambda kept: kept.replace(b'"role":"tool"', b'"role":"tool","size":1'), r"line \d+, cannot be read"),
+        (lambda kept: kept.replace(b'"instructions","text"', b'"instructions","other"'), "it has no `text`"),
+        (lambda kept: kept.replace(b"\n", b"\r"), "line 1, cannot be read"),
         (lambda kept: b'{"role": "user"}\n', "line 1, cannot be read"),
     ],
 )

@@ -72,8 +72,10 @@ class Agent:
         self.transcripts, self.ledger, self.verbose = transcripts, ledger, verbose
         self.sinks = Sinks([*sinks, *router.sinks.sinks])
 
-        children = [(child, Agent(**{"router": router, **child.options})) for child in subagents]
         given = coding.coding_tools() if tools is None else [t if isinstance(t, Tool) else Tool(t) for t in tools]
+        inherited: dict[str, Any] = {"router": router, "tools": None if tools is None else tuple(given)}
+        inherited |= {"retries": retries, "failover_on_quota": failover_on_quota}
+        children = [(child, Agent(**{**inherited, **child.options})) for child in subagents]
         given += [as_tool(child, agent) for child, agent in children]
         self.tools = {tool.name: tool for tool in given}
         if len(self.tools) < len(given):

@@ -73,7 +73,7 @@ class Conversation:
         self.depth: int = parent.depth + 1 if parent else 0
         self._keys: tuple[str, ...] = agent.keys + (parent._keys if parent else ())
         inherited: Sequence[Sink] = parent._all_sinks if parent else ()
-        self._all_sinks: Sequence[Sink] = [*agent.sinks.sinks, *inherited, *([] if parent else tracing_sinks(self.id))]
+        self._all_sinks: Sequence[Sink] = [*agent.sinks.sinks, *inherited, *([] if parent else tracing_sinks())]
         self.sinks = Sinks(self._all_sinks, but=inherited)
         self._listener = listener
         self._saved: Any = None

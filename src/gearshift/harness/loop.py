@@ -20,8 +20,6 @@ from gearshift.routing.usage import FREE, Usage
 if TYPE_CHECKING:
     from gearshift.harness.conversation import Conversation
 
-_SINK_GRACE = 0.05  # lets a quick sink have the result when `run` returns, without waiting on a slow one
-
 
 @dataclass
 class Result:
@@ -65,8 +63,8 @@ async def run(conversation: Conversation, task: Message | None) -> Result:
         conversation.thread.tell(ResultEvent(**fields, step=conversation.step, status=status, error=error))
         if work and spool:
             await asyncio.to_thread(lambda: spool.append(work.records(conversation.id)))
-        if conversation.sinks and status != "cancelled":
-            await asyncio.to_thread(conversation.sinks.flush, _SINK_GRACE)
+        if status != "cancelled":
+            await conversation.sinks.catch_up()
 
 
 async def _begin(conversation: Conversation, task: Message | None) -> None:
@@ -106,7 +104,9 @@ async def _work(conversation: Conversation, result: Result) -> None:
         except OutputError as error:
             if (repairs := repairs + 1) > agent.repairs:
                 raise
-            conversation.add(Message("user", f"{error}. Reply again with only the JSON.", source="repair"))
+            # With the schema, since a resumed conversation's instructions may not have it.
+            repair = f"{error}. {agent.output and agent.output.instructions}"
+            conversation.add(Message("user", conversation.clean(repair), source="repair"))
             continue
         if conversation.checker is None or await conversation.checker.is_final():
             return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gearshift.errors import BudgetError, LimitError, ModelError, OutputError
+from gearshift.errors import BudgetError, CapabilityError, LimitError, ModelError, OutputError
 from gearshift.harness.hooks import Context, ToolError
 from gearshift.harness.tools import Tool
 
@@ -15,7 +15,7 @@ MAX_DEPTH = 3
 
 
 class Subagent:
-    """`options` are `Agent`'s. Without a `router` it is routed by its parent's rules, on its own task.
+    """`options` are `Agent`'s. It has its parent's `router`, on its own task, and `tools`, unless given its own.
 
     It has its own history, shares its parent's sandbox, obeys its ancestors' tool hooks and draws on their budgets.
     """
@@ -39,7 +39,7 @@ def as_tool(subagent: Subagent, agent: Agent) -> Tool:
         with agent.conversation(parent=parent) as child:
             try:
                 result = await child.run(prompt)
-            except (LimitError, ModelError, OutputError) as error:
+            except (CapabilityError, LimitError, ModelError, OutputError) as error:
                 if isinstance(error, BudgetError):
                     parent.check_budgets()  # an ancestor's budget ends the whole run; the child's own, only the call
                 raise ToolError(f"{subagent.name} failed: {error}") from error
