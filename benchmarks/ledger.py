@@ -46,7 +46,7 @@ async def _record(worker, threads):
 
 
 def _work(worker, threads, barrier):
-    barrier.wait()
+    barrier.wait(150)
     asyncio.run(_record(worker, threads))
     raise SystemExit(not flush(150))
 
@@ -81,7 +81,7 @@ async def _step_cost():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=1_000, help="for each process")
+    parser.add_argument("--threads", type=int, default=300, help="for each process")
     parser.add_argument("--postgres", default="")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
