@@ -19,6 +19,7 @@ from gearshift.ledger import Ledger, flush, record_metric, record_work, recorded
 from gearshift.ledger.spool import spool
 
 PROCESSES, STEPS = 8, 5
+_IMPORTED_ONCE = ["gearshift.ledger.store", "alembic.command", "genai_prices.data", "psycopg"]
 _ROUTER = Router([Tier("only", "test:model", price=Price(1, 1))])
 
 
@@ -45,7 +46,9 @@ async def _record(worker, threads):
         spool().append(records.pull(pull, "merged", branch=f"{other}-{number}", head_repo="acme/shop"))
 
 
-def _work(worker, threads, barrier):
+def _work(worker, threads, barrier, environment):
+    os.environ.clear()
+    os.environ.update(environment)
     barrier.wait(150)
     asyncio.run(_record(worker, threads))
     raise SystemExit(not flush(150))
@@ -53,9 +56,10 @@ def _work(worker, threads, barrier):
 
 def write_at_once(threads):
     """What was found and expected in a ledger that did not exist beforehand, and the seconds that it took."""
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_IMPORTED_ONCE)
     barrier = context.Barrier(PROCESSES + 1)
-    workers = [context.Process(target=_work, args=(n, threads, barrier)) for n in range(PROCESSES)]
+    workers = [context.Process(target=_work, args=(n, threads, barrier, dict(os.environ))) for n in range(PROCESSES)]
     for worker in workers:
         worker.start()
     barrier.wait(150)
