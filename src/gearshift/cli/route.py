@@ -35,7 +35,7 @@ def command(
 
     if sum(source is not None for source in (text, messages, batch)) != 1:
         raise InputError("give exactly one of TEXT, --messages FILE and --batch FILE")
-    router = Router.load(config)
+    router = Router.load(config, experiments=False)  # a preview belongs to no arm
     for row, (place, record) in enumerate(_records(text, messages, batch), 1):
         with _naming(place):
             history, beside = _conversation(record)
