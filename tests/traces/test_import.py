@@ -91,7 +91,12 @@ def test_a_cost_for_the_whole_conversation_is_kept():
 
 
 def test_unknown_costs_stay_unknown_until_a_tier_prices_the_model():
-    file = write([{"thread": "a", "model": "house-7b", "input_tokens": 1_000_000}, {"thread": "b", "prompt": "Hi"}])
+    file = write(
+        [
+            {"thread": "a", "model": "house-7b", "input_tokens": 1_000_000},
+            {"thread": "b", "prompt": "Hi", "cost": float("nan")},
+        ]
+    )
     added = answer("import", file)
     assert (added["unpriced_models"], added["calls_without_usage"]) == (["house-7b"], 1)
     assert [row.cost for row in table("threads")] == [None, None]
@@ -123,7 +128,7 @@ def test_text_is_not_kept_when_the_configuration_says_so():
         ("7", "expected an object"),
         ('{"prompt": "x", "input_tokens": -5}', "input_tokens is '-5'"),
         ('{"prompt": "x", "input_tokens": "many"}', "input_tokens is 'many'"),
-        ('{"prompt": "x", "cost": NaN}', "the cost is 'nan'"),
+        ('{"prompt": "x", "cost": Infinity}', "the cost is 'inf'"),
         ('{"prompt": "x", "timestamp": "01/02/2026"}', "day or the month"),
         ('{"messages": [{"role": "wizard", "content": "x"}]}', "message 1: unknown role"),
         ('{"run_type": "llm"}', "needs an `id`"),

@@ -45,7 +45,11 @@ def key_of(name: str) -> str:
 def fields_of(record: Any) -> Fields:
     if not isinstance(record, dict):
         raise InputError(f"expected an object, not {str(record)[:60]!r}")
-    return {key_of(name): value for name, value in record.items() if value is not None and value != ""}
+    return {key_of(name): value for name, value in record.items() if not _is_empty(value)}
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or value == "" or value != value  # data frames write NaN for what is missing
 
 
 def first(record: Mapping[str, Any], *names: str) -> Any:
@@ -95,7 +99,7 @@ def digest(*parts: Any) -> str:
 
 
 def amount(value: Any, name: str) -> float | None:
-    if value is None or value == "":
+    if _is_empty(value):
         return None
     with suppress(ValueError, TypeError, OverflowError):
         if 0 <= (number := float(value)) < 1e12 and not isinstance(value, bool):
