@@ -4,12 +4,19 @@ import pytest
 from deepagents import create_deep_agent
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware, SummarizationMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelFallbackMiddleware,
+    ModelRetryMiddleware,
+    SummarizationMiddleware,
+    before_model,
+)
 from langchain_anthropic import ChatAnthropic
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import AIMessageChunk
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from gearshift import SystemOneDecider, Tier
@@ -198,3 +205,28 @@ async def test_subagents_are_routed_on_their_own_tasks_and_paid_for_by_their_par
     assert list(threads.values()) == [parent, child, child]
     with Ledger.open() as ledger:
         assert [(row := ledger.thread(id)) and row.calls for id in threads] == [6, None, None]
+
+
+def test_a_result_that_is_redacted_in_place_is_no_longer_sent():
+    @before_model
+    def redact(state, runtime):
+        if len(state["messages"]) > 3:
+            state["messages"][2].content = "[removed]"
+
+    with Provider([runs("cat 1"), runs("ls"), "Done."]) as server:
+        router = GearshiftMiddleware(two_tiers(server), decider=Scripted("fast", "deep"))
+        create_agent(router.model, [shell], middleware=[redact, router]).invoke(asks(EASY))
+    assert [request.results[0] for request in server.requests[1:]] == [shell("cat 1"), "[removed]"]
+
+
+def test_a_run_that_waited_for_approval_goes_on_in_another_process():
+    saver = InMemorySaver()
+    with Provider([runs("ls", reasoning="look"), "Done."]) as server:
+        routers = [Watched(two_tiers(server), Scripted(pick), cadence="turn") for pick in ("deep", "fast")]
+        for router, given in zip(
+            routers, (asks(HARD), Command(resume={"decisions": [{"type": "approve"}]})), strict=True
+        ):
+            middleware = [GearshiftMiddleware(router), HumanInTheLoopMiddleware({"shell": True})]
+            create_agent(gpt(server), [shell], middleware=middleware, checkpointer=saver).invoke(given, THREAD)
+    assert (server.rejected, routers[1].routes()) == ([], [("deep", "held")])
+    assert b"look" in server.requests[1].raw

@@ -126,3 +126,16 @@ async def test_an_agent_in_a_tool_follows_its_parents_pin():
         await Agent(tools=[delegate], capabilities=[capability]).run(HARD, metadata={"gearshift_tier": "deep"})
     assert router.routes() == [("deep", "pinned")] * 3
     assert [event.step for event in router.events("model-route")] == [1, 1, 2]
+
+
+async def test_a_result_that_is_redacted_in_place_is_no_longer_sent():
+    def redact(messages):
+        for message in messages[1:-2]:
+            if isinstance(message, ModelRequest):
+                message.parts[0].content = "[removed]"
+        return messages
+
+    with Provider([runs("cat 1"), runs("ls"), "Done."]) as server:
+        capability = GearshiftCapability(two_tiers(server), decider=Scripted("fast", "deep"))
+        await Agent(tools=[shell], capabilities=[capability, ProcessHistory(redact)]).run(EASY)
+    assert [request.results[0] for request in server.requests[1:]] == [shell("cat 1"), "[removed]"]

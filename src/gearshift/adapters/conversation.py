@@ -55,9 +55,17 @@ class Conversation(Generic[M]):
         self._targets = owner.targets(thread.router)
         self._copies: dict[str, Outgoing[Any]] = {}
         self._error: Exception | None = None
+        self._given: list[Any] = []
+        self._history: list[Any] = []
 
     async def route(self, messages: list[Any], instructions: str | None, tools: list[Any]) -> None:
-        self._route = await self.thread.route(messages, instructions=instructions, tools=tools, read=self._owner.read)
+        # A history that was loaded again is equal to the old one. The thread goes on seeing the objects that it knows,
+        # which it need not look into.
+        known = len(self._given)
+        self._history = self._history + messages[known:] if messages[:known] == self._given else list(messages)
+        self._given = list(messages)
+        read = self._owner.read
+        self._route = await self.thread.route(self._history, instructions=instructions, tools=tools, read=read)
         self.chosen = self.serving = self._targets[self._route.tier]
         self._error, self._started = None, time.perf_counter()
 
@@ -100,7 +108,7 @@ class Conversation(Generic[M]):
         self.saved = json.dumps(thread.save(), separators=(",", ":"))
         return Note(
             thread=thread.id,
-            parent=self.parent and self.parent.id,
+            parent=self.parent.id if self.parent else None,
             tier=self._route.tier,
             reason=self._route.reason,
             model=tier.model_name,

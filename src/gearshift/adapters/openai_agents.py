@@ -95,7 +95,8 @@ class GearshiftModel(Model):
                 "a history that OpenAI's server holds cannot be read or sent to another model; "
                 "use a session in place of previous_response_id and conversation_id"
             )
-        items = [{"role": "user", "content": input}] if isinstance(input, str) else input
+        given = [{"role": "user", "content": input}] if isinstance(input, str) else input
+        items = [item if isinstance(item, dict) else item.model_dump(exclude_unset=True) for item in given]
         conversation = next((failed for failed in self._unanswered if failed.attempt == items), None)
         if conversation:  # the SDK is trying the step again
             self._unanswered.remove(conversation)
@@ -188,7 +189,7 @@ def _attach(note: Note | dict[str, str], output: Sequence[Any]) -> None:
 
 
 def _note_of(item: Any) -> Any:
-    data = item.get(_DATA) if isinstance(item, dict) else None
+    data = item.get(_DATA)
     return data and data.get(NOTE)
 
 
@@ -217,8 +218,11 @@ class _Outgoing(Outgoing[Any]):
         super()._restart()
         self._reasoning: list[Any] = []
 
+    def _contents(self, history: list[Any]) -> list[Any]:
+        return [item.get("output") or item.get("content") for item in history]
+
     def _adapt(self, item: Any) -> list[Any]:
-        item = dict(item) if isinstance(item, dict) else item.model_dump(exclude_unset=True)
+        item = dict(item)
         kind = item.get("type", "message")
         if kind == "reasoning":
             self._reasoning.append(item)  # whose it is shows on the item that follows

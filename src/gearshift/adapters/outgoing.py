@@ -20,20 +20,25 @@ class Outgoing(ABC, Generic[T]):
         self._target = target
         self._is_gemini = "gemini" in target.tier.model_name
         self._seen: list[T] = []
+        self._held: list[Any] = []
         self._restart()
 
     def of(self, history: list[T]) -> list[T]:
-        known = len(self._seen)
-        if history[:known] != self._seen:
+        known, contents = len(self._seen), self._contents(history)
+        if history[:known] != self._seen or contents[: len(self._held)] != self._held:
             known = 0
             self._restart()
         for message in history[known:]:
             self._sent += self._adapt(message)
-        self._seen = list(history)
+        self._seen, self._held = list(history), contents
         return list(self._sent)
 
     @abstractmethod
     def _adapt(self, message: T) -> list[T]: ...
+
+    @abstractmethod
+    def _contents(self, history: list[T]) -> list[Any]:
+        """What users' code shortens or redacts in place, which a copy made earlier would go on sending."""
 
     def _restart(self) -> None:
         self._sent: list[T] = []

@@ -190,6 +190,9 @@ class _Outgoing(Outgoing[wire.ModelMessage]):
         parts = [self._result(part) if isinstance(part, _RESULTS) else part for part in message.parts]
         return [message if parts == message.parts else replace(message, parts=parts)]
 
+    def _contents(self, history: list[wire.ModelMessage]) -> list[Any]:
+        return [getattr(part, "content", None) for message in history for part in message.parts]
+
     def _result(self, part: Any) -> Any:
         sent = self._result_id(part.tool_call_id)
         return part if sent == part.tool_call_id else replace(part, tool_call_id=sent)

@@ -24,17 +24,16 @@ def command(
         import uvicorn
 
         from gearshift.config import load_config
-        from gearshift.deciders.demand import demand
         from gearshift.web.app import create_app
         from gearshift.web.guards import TOKEN, is_loopback
+        from gearshift.web.systemone import warm
 
     token = read_key(TOKEN, "the server") if os.environ.get(TOKEN, "").strip() else None
     if token is None and not is_loopback(host):
         raise ConfigError(f"other machines can reach {host!r}; set the environment variable {TOKEN} to a long secret")
     settings = load_config(config)
     app = create_app(settings, token)
-    # Loaded now: clients give a decision as little as three seconds.
-    demand(settings.locate(settings.decider.encoder) if settings.decider.encoder else None)
+    warm(settings)
     with _listen(host, port) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         if as_json:

@@ -61,6 +61,13 @@ def routes(config: Config) -> APIRouter:
     return router
 
 
+def warm(config: Config) -> None:
+    """Load all that a decision needs. Clients give one as little as three seconds."""
+    state = [{"role": role, "content": "Hello"} for role in ("user", "assistant", "user")]
+    question = {"type": "choice", "criteria": {"fast": "Chores", "deep": "Design"}}
+    block_on(Decisions(config).answer({"state": state, "questions": {"model": question}}, 0))
+
+
 @dataclass(slots=True)
 class _Followed:
     thread: Thread

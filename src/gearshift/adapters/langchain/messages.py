@@ -72,6 +72,9 @@ class ChatOutgoing(Outgoing[AnyMessage]):
             message = message.model_copy(update={"tool_call_id": sent})
         return [message if self.keeps_markers else unmarked(message)]
 
+    def _contents(self, history: list[AnyMessage]) -> list[Any]:
+        return [message.content for message in history]
+
     def _reply(self, reply: AIMessage) -> list[AnyMessage]:
         own = self._is_own(reply.response_metadata.get(NOTE))
         # Arguments that are not JSON cannot be sent to every provider, but the call's result needs its call.

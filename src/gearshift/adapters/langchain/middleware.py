@@ -6,7 +6,14 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Annotated, Any, NotRequired
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ModelRequest,
+    ModelResponse,
+    TracePolicy,
+    omit_payload,
+)
 from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr, ToolCallRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -37,6 +44,7 @@ class GearshiftMiddleware(AgentMiddleware[RoutedState, Any, Any]):
     """
 
     state_schema = RoutedState
+    trace_policy = TracePolicy(process_inputs=omit_payload)  # the model's own span has the messages
 
     def __init__(
         self,
