@@ -39,7 +39,7 @@ class _Places(dict[str, int]):
         return np.bincount(places + 1, weights, minlength=len(self) + 1)[1:].astype(float)
 
 
-def _batches(connection: Connection, query: Select[Any]) -> Iterator[list[tuple[Any, ...]]]:
+def _batches(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]]:
     """The query's columns, some rows at a time. The first batch is empty, so that there is always one."""
     yield [()] * len(query.selected_columns)
     for rows in connection.execute(query.execution_options(yield_per=_BATCH)).partitions():
