@@ -130,6 +130,15 @@ def test_criteria_and_examples_move_decisions_in_their_domain_only(steer):
     assert route(EASY, router=router).tier == "fast"
 
 
+def test_examples_that_agree_with_the_model_do_not_draw_other_work():
+    examples = ["Add a CSV export to the reports page", "Fix the failing date parser and update its README section"]
+    router = Router([DEFAULT_TIERS[0], replace(DEFAULT_TIERS[1], examples=examples), DEFAULT_TIERS[2]])
+    assert [route(text, router=router).tier for text in ("list the open pull requests", HARD)] == [
+        "fast",
+        "performance",
+    ]
+
+
 def test_what_it_cannot_answer_is_refused_by_naming_who_can(caplog):
     choice = Choice("Which?", {tier.name: tier.criteria for tier in DEFAULT_TIERS})
     with pytest.raises(ConfigError, match=r"'stuck'.*systemone"):

@@ -14,8 +14,9 @@ from gearshift.deciders.grams import Vector
 from gearshift.routing.tiers import DEFAULT_TIERS, Tier
 
 # An example or a phrase of criteria votes for its tier once it is this similar, and outvotes the model soon after.
-# A phrase must be nearer, because a word such as "repairs" is a little like every request.
-NEAR_EXAMPLE, NEAR_PHRASE, STRENGTH, POWER = 0.2, 0.33, 300.0, 3.0
+# An example that the model would have placed anyway says little about its subject, and so must be nearer. So must a
+# phrase, because a word such as "repairs" is a little like every request.
+NEAR_SURPRISING, NEAR, STRENGTH, POWER = 0.2, 0.34, 300.0, 3.0
 _PHRASE = re.compile(r"[,;:\n]|\.\s|\b(?:and|or)\b")
 _NEGATED = re.compile(r"\b(not|no|never|except|without|unless|other than)\b.*", re.IGNORECASE)
 _EVERYDAY = re.compile(r"\b(everyday|ordinary|normal|most|standard|typical|features?|bug ?fix(es)?)\b", re.IGNORECASE)
@@ -28,8 +29,10 @@ class Steering:
         # Of two tiers, the stronger takes everyday work unless only the cheaper one's criteria claim it.
         claims = [bool(_EVERYDAY.search(_NEGATED.sub("", tier.criteria))) for tier in tiers]
         self._everyday_is_cheap = claims == [True, False]
-        anchors = [(index, text, NEAR_EXAMPLE) for index, tier in enumerate(tiers) for text in tier.examples]
-        anchors += [(index, text, NEAR_PHRASE) for index, tier in enumerate(tiers) for text in _phrases(tier)]
+        anchors = [
+            (index, text, self._reach(index, text)) for index, tier in enumerate(tiers) for text in tier.examples
+        ]
+        anchors += [(index, text, NEAR) for index, tier in enumerate(tiers) for text in _phrases(tier)]
         self._near = np.array([near for *_, near in anchors], dtype=np.float32)
         self._votes = np.eye(len(tiers), dtype=np.float32)[[index for index, *_ in anchors]]
         self._vectors = np.array([published_encoder(folder).embed(text) for _, text, _ in anchors])
@@ -45,6 +48,10 @@ class Steering:
             similarity = self._vectors @ published_encoder(self._folder).embed(text)
             tiers += STRENGTH * np.maximum(0, (similarity - self._near) / (1 - self._near)) ** POWER @ self._votes
         return tiers / np.float32(tiers.sum())
+
+    def _reach(self, tier: int, example: str) -> float:
+        expected = self._spread(*demand(self._folder).of(example).tolist())[tier]
+        return NEAR_SURPRISING + float(expected) * (NEAR - NEAR_SURPRISING)
 
     def _spread(self, easy: float, everyday: float, hard: float) -> Vector:
         """Easy work is the cheapest tier's and hard work the strongest's. Tiers between take the requests between."""
