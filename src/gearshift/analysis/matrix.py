@@ -129,7 +129,8 @@ def known(value: Any) -> float | None:
 
 
 def is_json(path: str | Path) -> bool:
-    if not Path(path).is_file():  # a pipe can be read only once
+    named = Path(path).suffix.lower() in (".json", ".jsonl")
+    if named or not Path(path).is_file():  # a pipe can be read only once
         return True
     with open_text(path) as file:
         return file.read(4_096).lstrip()[:1] in ("{", "[")
@@ -153,7 +154,7 @@ def validated(kind: type[R], data: Any, place: str) -> R:
         if first["type"] == "missing":
             raise InputError(f"{place}: {field} is missing; add it") from None
         problem = "expected an object" if first["type"] == "model_type" else first["msg"].lower()
-        hint = "; scores run from 0 to 1" if field.endswith("score") else ""
+        hint = "; scores run from 0 to 1" if field.endswith(".score") else ""
         raise InputError(f"{place}: {field or 'the record'} is {str(first['input'])[:40]}: {problem}{hint}") from None
 
 
@@ -163,12 +164,12 @@ def read_matrix(path: str | Path) -> Matrix:
     trials: dict[str, dict[str, list[Outcome]]] = {}
     for place, task in records(path, Task) if is_json(path) else _table_tasks(path):
         first = tasks.setdefault(key := task.id or place, task)
-        if task.prompt and first.prompt and task.prompt != first.prompt:
+        if task.prompt and first.prompt and task.prompt.split() != first.prompt.split():
             raise InputError(f"{place}: the id {key!r} was used for another prompt; give each task its own")
         first.prompt, first.group = first.prompt or task.prompt, first.group or task.group
         for model, outcome in task.outcomes.items():
             if outcome and outcome.score is not None:
-                trials.setdefault(model.strip(), {}).setdefault(key, []).append(outcome)
+                trials.setdefault(" ".join(model.split()), {}).setdefault(key, []).append(outcome)
         if len(tasks) > MAX_TASKS or len(trials) > MAX_MODELS:
             raise InputError(f"{path} is over the limit of {MAX_TASKS:,} tasks or {MAX_MODELS:,} models; take a sample")
     if not trials:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from scipy import stats
 
 from gearshift.analysis.matrix import MAX_MODELS, Floats, Matrix, Record, is_json, read_matrix, validated
@@ -26,7 +26,7 @@ Amount = Annotated[float, Field(ge=0, le=1e12)]
 
 
 class Standing(Record):
-    model: str
+    model: Annotated[str, AfterValidator(lambda name: " ".join(name.split()))]
     score: Annotated[float, Field(ge=-1e12, le=1e12)] | None
     cost: Amount | None
     tasks: Annotated[int, Field(gt=0)] | None = None

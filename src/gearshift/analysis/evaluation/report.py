@@ -92,6 +92,8 @@ def evaluate(
         label = f"{_described(check)}; tiers chosen on training folds"
         report.policies["cascade-chosen"] = Figures.of(means(score), means(cost), label, simulated=True)
         notes.append(f"cascade-chosen most often used {', then '.join(max(chains, key=chains.count))}.")
+    if (matrix.scores % 1).any():
+        notes.append("The cascade reads scores as chances and makes several attempts, so it can beat the oracle's one.")
     return replace(report, notes=notes + report.notes)
 
 
