@@ -23,6 +23,7 @@ from gearshift import SystemOneDecider, Tier
 from gearshift.adapters.langchain import GearshiftMiddleware
 from gearshift.errors import ConfigError
 from gearshift.ledger import Ledger
+from gearshift.ledger.spool import flush
 from tests.adapters.frameworks import Watched, runs, shell, two_tiers
 from tests.helpers import EASY, HARD, Scripted, tier
 from tests.servers import Call, Failure, Provider, Reply, SystemOne
@@ -203,6 +204,7 @@ async def test_subagents_are_routed_on_their_own_tasks_and_paid_for_by_their_par
         threads.setdefault(event.thread, []).append((event.tier, event.reason))
     parent, child = ([(name, "selected"), (name, "held")] for name in ("deep", "fast"))
     assert list(threads.values()) == [parent, child, child]
+    assert flush(30)
     with Ledger.open() as ledger:
         assert [(row := ledger.thread(id)) and row.calls for id in threads] == [6, None, None]
 

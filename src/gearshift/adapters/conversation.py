@@ -139,7 +139,8 @@ class Conversations(Generic[M]):
         self._kept: OrderedDict[str, Conversation[M]] = OrderedDict()
         self._schemas: dict[tuple[Any, ...], list[Any]] = {}
         self._lock = threading.Lock()
-        self.targets(router)  # a missing key is an error now, not at the first step that needs it
+        # Connected now, so that a missing key is not first met in the middle of a run.
+        self.declared = list(self.targets(router).values())[-1 if router.declared is None else router.declared].model
 
     def targets(self, router: Router) -> dict[str, Target[M]]:
         """A router's models by tier. An experiment's arm may bring a router of its own."""

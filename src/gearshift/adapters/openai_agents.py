@@ -11,9 +11,10 @@ from typing import Any, Self
 
 from openai import AsyncOpenAI, OpenAIError
 
+from gearshift.adapters.base import Adapter
 from gearshift.adapters.conversation import CALLER, NOTE, Conversation, Conversations, Note
 from gearshift.adapters.outgoing import UNSIGNED, Outgoing
-from gearshift.adapters.tiers import Target, Tiers, openai_access, origin_of, own_settings, router_of, split_name
+from gearshift.adapters.tiers import Target, openai_access, origin_of, own_settings, split_name
 from gearshift.errors import ConfigError
 from gearshift.routing.messages import Call, Message, as_text, read_message
 from gearshift.routing.tiers import Tier
@@ -30,27 +31,16 @@ _UNANSWERED = 64
 _CALLING = object()  # in place of an attempt, while the tools of the latest reply run
 
 
-class GearshiftModel(Model):
-    """Sends each step to the cheapest tier that can do it.
+class GearshiftModel(Adapter, Model):
+    """Sends each step to the cheapest tier that can do it."""
 
-    `criteria` says what each tier is for, `prompt` is the base prompt for a decider that reads one, and `options`
-    are `Router`'s.
-    """
+    _id: str | None = None
+    _user: str | None = None
+    _pin: str | None = None
 
-    def __init__(
-        self,
-        tiers: Tiers = None,
-        *,
-        criteria: Mapping[str, str] | None = None,
-        prompt: str | None = None,
-        **options: Any,
-    ) -> None:
-        self.router = router_of(tiers, criteria, prompt, options)
-        self._conversations = Conversations(self.router, _connect, _read, _Outgoing)
+    def _open(self) -> Conversations[Model]:
         self._unanswered: deque[Conversation[Model]] = deque(maxlen=_UNANSWERED)
-        self._id: str | None = None
-        self._user: str | None = None
-        self._pin: str | None = None
+        return Conversations(self.router, _connect, _read, _Outgoing)
 
     def for_thread(self, id: str, *, user: str | None = None, pin: str | None = None) -> Self:
         """This model for a `RunConfig`, to name the thread and its user, or to pin it."""

@@ -17,9 +17,10 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from gearshift import models
+from gearshift.adapters.base import Adapter
 from gearshift.adapters.conversation import CALLER, NOTE, PIN, Conversation, Conversations
 from gearshift.adapters.outgoing import UNSIGNED, Outgoing
-from gearshift.adapters.tiers import Target, Tiers, origin_of, router_of
+from gearshift.adapters.tiers import Target, origin_of
 from gearshift.routing.messages import Call, Message
 from gearshift.routing.tiers import Tier
 
@@ -27,26 +28,15 @@ _RESULTS = (wire.ToolReturnPart, wire.RetryPromptPart)
 _BOUND = (wire.ThinkingPart, wire.NativeToolCallPart, wire.NativeToolReturnPart)
 
 
-class GearshiftCapability(AbstractCapability[Any]):
-    """Sends each step to the cheapest tier that can do it. A model that is given to one run is left alone.
+class GearshiftCapability(Adapter, AbstractCapability[Any]):
+    """Sends each step to the cheapest tier that can do it. A model that is given to one run is left alone."""
 
-    `criteria` says what each tier is for, `prompt` is the base prompt for a decider that reads one, and `options`
-    are `Router`'s.
-    """
+    _conversation: Conversation[Model] | None = None
 
-    def __init__(
-        self,
-        tiers: Tiers = None,
-        *,
-        criteria: Mapping[str, str] | None = None,
-        prompt: str | None = None,
-        **options: Any,
-    ) -> None:
-        super().__init__()
-        self.router = router_of(tiers, criteria, prompt, options)
-        self._conversations = Conversations(self.router, _connect, _read, _Outgoing)
-        self._unrouted = _Unrouted(list(self._conversations.targets(self.router).values())[-1].model)
-        self._conversation: Conversation[Model] | None = None
+    def _open(self) -> Conversations[Model]:
+        conversations = Conversations(self.router, _connect, _read, _Outgoing)
+        self._unrouted = _Unrouted(conversations.declared)
+        return conversations
 
     @classmethod
     def get_serialization_name(cls) -> None:

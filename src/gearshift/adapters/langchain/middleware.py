@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, cast
 
 from langchain.agents.middleware import (
     AgentMiddleware,
@@ -22,10 +22,10 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 from langgraph.types import Command
 
+from gearshift.adapters.base import Adapter
 from gearshift.adapters.conversation import CALLER, NOTE, PIN, Conversation, Conversations, Note
 from gearshift.adapters.langchain.messages import MARKER, ChatOutgoing, read, unmarked, usage_of, without_marker
 from gearshift.adapters.langchain.models import connect
-from gearshift.adapters.tiers import Tiers, router_of
 from gearshift.blocking import block_on
 
 Chat = Conversation[BaseChatModel]
@@ -36,32 +36,19 @@ class RoutedState(AgentState[Any]):
     """The latest reply's note, which outlives the reply when the history is summarised."""
 
 
-class GearshiftMiddleware(AgentMiddleware[RoutedState, Any, Any]):
-    """Sends each step to the cheapest tier that can do it.
-
-    `criteria` says what each tier is for, `prompt` is the base prompt for a decider that reads one, and `options`
-    are `Router`'s.
-    """
+class GearshiftMiddleware(Adapter, AgentMiddleware[RoutedState, Any, Any]):
+    """Sends each step to the cheapest tier that can do it."""
 
     state_schema = RoutedState
     trace_policy = TracePolicy(process_inputs=omit_payload)  # the model's own span has the messages
 
-    def __init__(
-        self,
-        tiers: Tiers = None,
-        *,
-        criteria: Mapping[str, str] | None = None,
-        prompt: str | None = None,
-        **options: Any,
-    ) -> None:
-        self.router = router_of(tiers, criteria, prompt, options)
-        self._conversations = Conversations(self.router, connect, read, ChatOutgoing)
+    def _open(self) -> Conversations[BaseChatModel]:
+        return Conversations(self.router, connect, read, ChatOutgoing)
 
     @property
     def model(self) -> BaseChatModel:
         """A model to declare to the agent: the configuration's `model`, or else the strongest."""
-        targets = list(self._conversations.targets(self.router).values())
-        return targets[-1 if self.router.declared is None else self.router.declared].model
+        return cast(BaseChatModel, self._conversations.declared)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
