@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from gearshift.errors import GearshiftError as GearshiftError
     from gearshift.harness import Agent as Agent
     from gearshift.router import Router as Router
-    from gearshift.router import Thread as Thread
     from gearshift.routing.messages import Call as Call
     from gearshift.routing.messages import Message as Message
     from gearshift.routing.questions import Answer as Answer
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from gearshift.routing.tiers import Tier as Tier
     from gearshift.routing.usage import Price as Price
     from gearshift.routing.usage import Usage as Usage
+    from gearshift.thread import Thread as Thread
     from gearshift.transcript import replay as replay
 
 # Loaded on first use: the harness and the providers' libraries take a second that routing does not need.
@@ -35,13 +35,14 @@ _MODULES = {
     "deciders.systemone": "SystemOneDecider",
     "errors": "GearshiftError",
     "harness": "Agent",
-    "router": "Router Thread",
+    "router": "Router",
     "routing.messages": "Call Message",
     "routing.questions": "Answer Choice Decision Noul Reply Score",
     "routing.rules": "Route",
     "routing.state": "State",
     "routing.tiers": "Tier",
     "routing.usage": "Price Usage",
+    "thread": "Thread",
     "transcript": "replay",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -6,15 +6,16 @@ import logging
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
 from gearshift.cli.shared import printable
 from gearshift.errors import ConfigError, GearshiftError, InputError
 
-_ALL = "init route run replay import tasks frontier eval fit reprice experiment feedback outcomes serve trust"
-COMMANDS = [name for name in _ALL.split() if find_spec(f"gearshift.cli.{name}{'_' * (name == 'import')}")]
+COMMANDS = [
+    "init", "route", "run", "replay", "import", "tasks", "frontier", "eval", "fit", "reprice",
+    "experiment", "feedback", "outcomes", "serve", "trust",
+]  # fmt: skip
 """Each is the function `command`, or the Typer `group`, in the module of its name."""
 
 

@@ -144,6 +144,7 @@ class ExperimentSection(Section):
     salt: str = ""
     metric: str = "merged"
     margin: Annotated[float, Field(ge=0)] = 0.02
+    lower_is_better: bool = False
     maturity_days: Annotated[float, Field(ge=0)] | None = None
     guardrail: bool = True
 

@@ -10,7 +10,7 @@ from gearshift.ledger import records
 from gearshift.ledger.forwarding import forward_if_configured
 from gearshift.ledger.recording import RecordedThread
 from gearshift.ledger.spool import spool
-from gearshift.router import Thread
+from gearshift.thread import Thread
 
 
 def feedback(

@@ -17,9 +17,10 @@ from gearshift.events import CheckEvent, Event, ResultEvent, RouteEvent, UsageEv
 from gearshift.keys import known_keys, redact
 from gearshift.ledger import records
 from gearshift.ledger.spool import Record, Spool, spool
-from gearshift.router import Router, Thread
+from gearshift.router import Router
 from gearshift.routing.results import Effect
 from gearshift.routing.usage import Usage
+from gearshift.thread import Thread
 
 MAX_TEXT = 20_000
 """Characters of one message that are kept."""
