@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ from gearshift.ledger.writer import storable, write
 
 REVISION = "0003"
 """The latest migration. Knowing it saves importing Alembic to find that there is nothing to do."""
+_migrating = threading.Lock()  # Alembic keeps the migration under way in a global
 _MIGRATION_LOCK = 0x6765617273
 
 
@@ -144,7 +146,7 @@ class Ledger:
         with self.engine.connect() as connection:
             if _revision(connection) == REVISION:
                 return
-        with self.writing() as connection:
+        with _migrating, self.writing() as connection:
             if not file:
                 connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
             _upgrade(connection)

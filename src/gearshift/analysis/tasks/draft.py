@@ -17,7 +17,7 @@ from gearshift.analysis.tasks.types import BUILT_IN, Types
 from gearshift.config import Config
 from gearshift.deciders.demand import demand
 from gearshift.deciders.encoder import published_encoder
-from gearshift.deciders.steering import NEAR_EXAMPLE, POWER
+from gearshift.deciders.steering import NEAR_SURPRISING, POWER
 from gearshift.ledger import Ledger
 from gearshift.ledger.schema import messages, threads
 
@@ -86,7 +86,7 @@ def _examples(requests: list[_Request], folder: Path | None) -> dict[int, dict[s
     vectors = np.array([published_encoder(folder).embed(request.text) for request in requests])
     tiers = np.array([request.tier for request in requests])
     rivalry = {
-        request: float(np.sum(np.maximum(0, vectors[tiers != request.tier] @ vector - NEAR_EXAMPLE) ** POWER))
+        request: float(np.sum(np.maximum(0, vectors[tiers != request.tier] @ vector - NEAR_SURPRISING) ** POWER))
         for request, vector in zip(requests, vectors, strict=True)
         # A request that went badly is no example of what a tier can do.
         if request.sure and not request.frustrated and len(request.text) <= _LONGEST_EXAMPLE
