@@ -176,14 +176,16 @@ def screenshots(browser, url, folder):
     folder.mkdir(parents=True, exist_ok=True)
     for width, scheme in ((1280, "light"), (1280, "dark"), (390, "light"), (390, "dark")):
         page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
-        for path in ("", "tasks", "models", "threads", "thread?id=thread-000005", "experiments", "try"):
-            page.goto(f"{url}/{path}")
+        for path in ("", "tasks", "models", "threads", "thread", "experiments", "try"):
+            page.goto(f"{url}/{'threads?only=escalated' if path == 'thread' else path}")
+            if path == "thread":
+                page.click("a.line")
+                page.wait_for_selector(".timeline")
             if path == "try":
                 page.fill("textarea", _TYPES["feature"][2].format("orders"))
                 page.click("button")
                 page.wait_for_selector("#route")
-            name = path.partition("?")[0] or "overview"
-            page.screenshot(path=folder / f"{name}-{width}-{scheme}.png", full_page=True)
+            page.screenshot(path=folder / f"{path or 'overview'}-{width}-{scheme}.png", full_page=True)
 
 
 def main():

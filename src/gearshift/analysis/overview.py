@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Integer, and_, case, cast, func, select
 
-from gearshift.analysis.experiments.threads import DAY
+from gearshift.analysis.experiments.threads import DAY, Codes, Floats
 from gearshift.analysis.reprice.meter import Bill, Meter
 from gearshift.analysis.tasks.mix import rows_of
 from gearshift.analysis.traces.spans import Span
 from gearshift.ledger import Ledger
 from gearshift.ledger.schema import calls, routes, threads
 from gearshift.routing.tiers import Tier
-from gearshift.routing.usage import FREE, Usage
+from gearshift.routing.usage import Usage
 
 SAMPLE_CALLS = 5_000
 """About so many calls are billed one by one. Beyond that the saving is scaled up from a sample of threads."""
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-_COMPARABLE = and_(threads.c.steps > 0, threads.c.cost.is_not(None))  # an imported thread was never routed
+_FEWEST_DRAWS = 40
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def overview_of(ledger: Ledger, strongest: Tier, since: float | None = None) -> 
     for reason, tier, count in rows_of(ledger, query if since is None else query.where(routes.c.at >= since), None):
         steps[tier] += count
         reasons[reason] += count
-    saving = _saving(ledger, strongest, [group for group in groups if group.comparable], since)
+    saving = _saving(ledger, strongest, since)
     return Overview(counts, dict(spend), dict(daily), sum(group.unpriced for group in groups), steps, reasons, saving)
 
 
@@ -87,30 +87,45 @@ def _groups(ledger: Ledger, since: float | None) -> Sequence[Any]:
     query = select(
         day.label("day"),
         column.tier,
-        _COMPARABLE.label("comparable"),
         func.count().label("threads"),
         func.sum(case((and_(column.cost.is_not(None), column.complete), 0), else_=1)).label("unpriced"),
-        *(func.sum(column[name]).label(name) for name in ("cost", "calls", *_TOKENS)),
+        func.sum(column.cost).label("cost"),
     )
-    return rows_of(ledger, query.group_by("day", column.tier, "comparable"), since)
+    return rows_of(ledger, query.group_by("day", column.tier), since)
 
 
-def _saving(ledger: Ledger, strongest: Tier, groups: list[Any], since: float | None) -> Saving | None:
-    """Pricing the summed tokens alone would charge the strongest tier for the decider, and for the cold reads that
-    switches caused. So calls are billed as `reprice` bills them, and the sums only scale a sample up to the whole."""
-    if not groups or not strongest.price:
+def _saving(ledger: Ledger, strongest: Tier, since: float | None) -> Saving | None:
+    """Pricing a thread's summed tokens would charge the strongest tier for the decider, and for the cold reads that
+    switches caused. So calls are billed as `reprice` bills them, and that rough price only steers the sample."""
+    if not (price := strongest.price):
         return None
-    ids = sorted(id for (id,) in rows_of(ledger, select(threads.c.id).where(_COMPARABLE), since))
-    size = len(ids) * SAMPLE_CALLS // max(SAMPLE_CALLS, sum(group.calls for group in groups))
-    sample = random.Random(0).sample(ids, min(len(ids), max(size, 30)))
-    query = select(calls).where(calls.c.thread.in_(sample)).order_by(calls.c.thread, calls.c.at, calls.c.step)
-    rows = rows_of(ledger, query, None)
-    billed = sum(_bill(list(own), strongest) for _, own in groupby(rows, lambda row: row.thread))
-    flat = replace(strongest.price, above=())
-    if not billed or not (part := flat.cost(_tokens(rows))):
+    column = threads.c
+    cached, sent = column.cache_read_tokens, column.input_tokens
+    rough = (
+        (sent - cached) * float(price.input) + cached * float(price.read) + column.output_tokens * float(price.output)
+    )
+    query = select(column.id, column.cost, column.calls, rough)
+    query = query.where(column.steps > 0, column.cost.is_not(None))  # an imported thread was never routed
+    # Like threads lie together, so that an evenly spaced sample has its share of each kind.
+    if not (found := rows_of(ledger, query.order_by(column.tier, cached / (sent + 1.0), column.id), since)):
         return None
-    cost = sum(group.cost for group in groups)
-    return Saving(len(ids), cost, billed * flat.cost(_tokens(groups)) / part, len(sample))
+    ids, costs, lengths, sizes = zip(*found, strict=True)
+    weights = {ids[place]: weight for place, weight in _sample(np.array(sizes, float), np.array(lengths)).items()}
+    called = select(calls).where(calls.c.thread.in_(weights)).order_by(calls.c.thread, calls.c.at, calls.c.step)
+    by_thread = groupby(rows_of(ledger, called, None), lambda row: row.thread)
+    billed = sum(weights[id] * _bill(list(own), strongest) for id, own in by_thread)
+    return Saving(len(ids), sum(costs), billed, len(weights)) if billed else None
+
+
+def _sample(sizes: Floats, lengths: Codes) -> dict[int, float]:
+    """The places of threads drawn in proportion to their size, each with the number that it stands for."""
+    if lengths.sum() <= SAMPLE_CALLS or len(sizes) <= _FEWEST_DRAWS:
+        return dict.fromkeys(range(len(sizes)), 1.0)
+    if not (total := sizes.sum()):
+        return {}
+    draws = max(_FEWEST_DRAWS, int(SAMPLE_CALLS / np.average(np.maximum(lengths, 1), weights=sizes)))
+    places = np.searchsorted(sizes.cumsum(), (np.arange(draws) + 0.5) * total / draws)
+    return {place: float(count * total / draws / sizes[place]) for place, count in Counter(places.tolist()).items()}
 
 
 def _bill(rows: list[Any], tier: Tier) -> float:
@@ -123,7 +138,3 @@ def _bill(rows: list[Any], tier: Tier) -> float:
             call = Span(row.id, row.thread, "call", model=row.model, usage=usage)
             meters[row.subagent].charge(call, tier, (row.at or 0) - (row.seconds or 0))
     return bill.cost
-
-
-def _tokens(rows: Iterable[Any]) -> Usage:
-    return sum((Usage(*(int(getattr(row, name)) for name in _TOKENS)) for row in rows), FREE)

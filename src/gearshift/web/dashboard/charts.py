@@ -7,17 +7,18 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import altair as alt
 import numpy as np
 import vl_convert
 from markupsafe import Markup
 
-from gearshift.analysis.charts import as_svg, frontier_chart
+from gearshift.analysis.charts import BLUE, ORANGE, frontier_chart
 from gearshift.analysis.experiments.threads import DAY, Floats
 from gearshift.analysis.frontier import Frontier
 
 Colour = Callable[[str | None], str]
-_WIDTHS = {"wide": 1040, "narrow": 330}
+Spec = dict[str, Any]
+"""A chart in Vega-Lite."""
+_OWN_COLOUR = {"field": "colour", "type": "nominal", "scale": None}
 _MOST_BARS, _FEWEST_BARS, _BINS = 120, 7, 36
 _TEXT = {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "labelPadding": 6}
 
@@ -65,12 +66,23 @@ def frontier(found: Frontier, yours: Mapping[str, str], colour: Colour) -> Marku
     """The command's chart, with a ring around the model of each configured tier."""
     points = {point.model: point for point in found.models}
     rings = [{"cost": points[m].cost, "score": points[m].score, "colour": colour(tier)} for tier, m in yours.items()]
-    chart = frontier_chart(found)
-    marks = alt.Chart({"values": rings}).mark_point(size=620, strokeWidth=2.5, opacity=1)
-    shared = chart.layer[0].encoding
-    chart.layer.append(marks.encode(shared.x, shared.y, alt.Stroke("colour:N", scale=None)))
-    chart.title, chart.width, chart.background = alt.Undefined, 900, "transparent"
-    return Markup(as_svg(chart))  # Vega escapes the names
+    chart = frontier_chart(found).to_dict(validate=False)
+    del chart["title"]
+    *marks, names = chart["layer"]
+    names["mark"]["dx"] = -16
+    place = {axis: marks[0]["encoding"][axis] for axis in "xy"}
+    ring = {"type": "point", "size": 620, "strokeWidth": 2.5, "opacity": 1}
+    marks.append({"data": {"values": rings}, "mark": ring, "encoding": {**place, "stroke": _OWN_COLOUR}})
+    # A phone has no room for the names, which the table has too.
+    scale = {"type": place["x"]["scale"].get("type", "linear"), "zero": False, "nice": False, "padding": 18}
+    x = {**place["x"], "scale": scale, "axis": {**place["x"]["axis"], "labelOverlap": "greedy", "labelSeparation": 8}}
+    bare = [{**layer, "encoding": {**layer["encoding"], "x": x}} for layer in marks]
+    config = {**chart["config"], "legend": {**chart["config"]["legend"], "direction": "vertical"}}
+    narrow = {**chart, "layer": bare, "height": 280, "config": config}
+    drawn = _figure({**chart, "layer": [*marks, names]}, narrow, "Score against cost; the table has the figures")
+    for own, themed in ((ORANGE, "var(--ink)"), (BLUE, "var(--muted)")):  # here those hues stand for tiers
+        drawn = drawn.replace(own, themed)
+    return drawn
 
 
 def warm_up() -> None:
@@ -79,9 +91,8 @@ def warm_up() -> None:
     gc.freeze()  # or each page of 100,000 rows has the collector go through every module again
 
 
-def _bars(rows: list[Any], x: Any, y_axis: Any, height: int, description: str, opacity: float = 1) -> Markup:
-    """Drawn at two widths, of which the style sheet shows one, so that its text keeps its size on a phone."""
-    chart = {
+def _bars(rows: list[Any], x: Spec, y_axis: Spec, height: int, description: str, opacity: float = 1) -> Markup:
+    chart: Spec = {
         "data": {"values": rows},
         "mark": {"type": "rect", "opacity": opacity, "aria": False},
         "encoding": {
@@ -89,11 +100,20 @@ def _bars(rows: list[Any], x: Any, y_axis: Any, height: int, description: str, o
             "y": {"field": "y", "type": "quantitative", "title": None, "axis": {**y_axis, "tickCount": 4}},
             "x2": {"field": "x2"},
             "y2": {"field": "y2"},
-            "color": {"field": "colour", "type": "nominal", "scale": None},
+            "color": _OWN_COLOUR,
         },
     }
     axes = {"axis": _TEXT, "axisX": {"grid": False}, "axisY": {"domain": False, "ticks": False}}
-    whole = {"height": height, "background": "transparent", "config": {**axes, "view": {"stroke": None}}}
-    figure = Markup('<div class="chart {}" role="img" aria-label="{}">{}</div>')
-    drawn = {name: vl_convert.vegalite_to_svg({**chart, **whole, "width": width}) for name, width in _WIDTHS.items()}
-    return Markup().join(figure.format(name, description, Markup(svg)) for name, svg in drawn.items())
+    chart |= {"height": height, "config": {**axes, "view": {"stroke": None}}}
+    return _figure(chart, chart, description)
+
+
+def _figure(wide: Spec, narrow: Spec, description: str) -> Markup:
+    """The style sheet shows one of the two, so that text keeps its size on a phone. Vega escapes what it writes."""
+    figure = Markup()
+    for name, chart, width in (("wide", wide, 1040), ("narrow", narrow, 290)):
+        svg = vl_convert.vegalite_to_svg({**chart, "width": width, "background": "transparent"}, allowed_base_urls=[])
+        figure += Markup('<div class="chart {}" role="img" aria-label="{}">{}</div>').format(
+            name, description, Markup(svg)
+        )
+    return figure

@@ -127,7 +127,8 @@ class _Pages:
         def pieces() -> Iterator[bytes]:
             with file:
                 file.seek(0)
-                yield from iter(lambda: file.buffer.read(2**20), b"")
+                while piece := file.buffer.read(2**20):
+                    yield piece
 
         headers = {**HEADERS, "content-disposition": 'attachment; filename="threads.csv"'}
         return StreamingResponse(pieces(), headers=headers, media_type="text/csv")

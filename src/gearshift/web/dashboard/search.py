@@ -76,11 +76,13 @@ def export(ledger: Ledger, search: Search, since: float | None, file: TextIO) ->
     query = select(threads.c.id, threads.c.started_at, *(threads.c[name] for name in _EXPORTED), _REQUEST)
     query = _matching(ledger, search, query if since is None else query.where(threads.c.started_at >= since))
     with ledger.explained(), ledger.engine.connect() as connection:
-        rows = (
-            [id, None if at is None else datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds"), *rest]
-            for id, at, *rest in connection.execute(query.execution_options(yield_per=1000))
-        )
+        rows = map(_dated, connection.execute(query.execution_options(yield_per=1000)))
         write_table(file, ["thread", "started", *_EXPORTED, "request"], rows)
+
+
+def _dated(row: Any) -> list[Any]:
+    id, at, *rest = row
+    return [id, None if at is None else datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds"), *rest]
 
 
 def _matching(ledger: Ledger, search: Search, query: Select[Any]) -> Select[Any]:

@@ -27,10 +27,12 @@ class Step:
     usage: Usage | None = None
     """The model's, without the decider's."""
     decider: Usage = FREE
+    stand_in: str | None = None
+    """The tier that answered, if it was not the route's."""
 
     @property
     def cost(self) -> float | None:
-        return self.usage and (self.usage + self.decider).cost
+        return (self.usage + self.decider).cost if self.usage else None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ def _steps(routed: Sequence[Any], called: Sequence[Any]) -> list[Step]:
         elif call.purpose == "model" and candidates:
             step = next((step for step in reversed(candidates) if step.row.at <= call.at), candidates[0])
             step.usage = (step.usage or FREE) + usage
+            step.stand_in = None if call.tier == step.row.tier else call.tier
         else:
             steps.append(Step(call, usage=usage))
     return steps
