@@ -169,6 +169,16 @@ def test_experiments_leads_with_the_commands_verdict(simulated):
     assert "has had no new threads since" in words(simulated.get("/experiments"))
 
 
+def test_an_experiment_by_user_with_three_arms_has_two_verdicts():
+    with serving(CONFIG + '[experiments.e]\nunit = "user"\narms = { router = {}, fast = {}, deep = {} }') as client:
+        for number in range(24):
+            feedback(converse(str(number), (EASY, "fast"), who=f"user-{number // 2}"), number % 3 > 0)
+        page, report = words(client.get("/experiments?name=e")), command("experiment", "report")
+    assert page.count("Not known yet") == 2
+    for name, arm in report["arms"].items():
+        assert f"{name}{' control' * (name == 'deep')} {arm['threads']} {arm['units']} " in page
+
+
 def test_try_it_gives_the_commands_route_and_stores_nothing(client):
     for text in (EASY, HARD):
         route, page = command("route", text), words(client.post("/try", data={"text": text}))

@@ -104,5 +104,6 @@ def _has(ledger: Ledger, column: ColumnElement[str], text: str) -> ColumnElement
         return column.icontains(text, autoescape=True)
     if text.isascii():
         return column.contains(text, autoescape=True)
-    pattern = "".join(f"[{c}{c.swapcase()[0]}]" if c.isalpha() or c in "*?[" else c for c in text)
-    return column.bool_op("GLOB")(f"*{pattern}*")
+    first, *rest = (f"[{c}{c.swapcase()[0]}]" if c.isalpha() or c in "*?[" else c for c in text)
+    starts = first[1:-1] if text[0].isalpha() else [first]  # a plain first letter is found several times faster
+    return or_(*(column.bool_op("GLOB")(f"*{start}{''.join(rest)}*") for start in starts))
