@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint .ci/constraints.txt
 
-.PHONY: demo test lint weights speed constraints
+.PHONY: demo test lint weights speed docs constraints
 
 demo: .venv/routing
 	@$(BIN)/gearshift route --batch examples/requests.jsonl
@@ -24,6 +24,9 @@ speed: .venv/routing
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .peers
 	$(BIN)/uv pip install --quiet --python .peers litellm==1.115.1 nemo-switchyard==0.3.0
 	$(BIN)/python -m benchmarks.speed .peers/bin/python
+
+docs: .venv/testing
+	$(BIN)/python -m tests.command_reference
 
 constraints: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --extra all --group dev -o .ci/constraints.txt

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
+
+from pydantic_core import to_jsonable_python
 
 from gearshift.blocking import block_on
 from gearshift.deciders.asker import Asker
@@ -59,7 +61,7 @@ class Thread:
         self.fixed: Proposal | None = None
         """A pin or an experiment's arm: the tier that nothing overrides."""
         self.verbose = router.verbose
-        self._emit = emit or router.sinks or None
+        self.emit = emit or router.sinks or None
         self._effects = {**(effects or {}), **router.effects}
         self._reader = Reader(partial(History, intent_of, self._effects))
         self._tools: tuple[Any, int] = ((), 0)
@@ -134,11 +136,11 @@ class Thread:
             )
             answer = self.answers.get(router.decision.route)
             route = policy.adjust(memory, proposal, answer, history.evidence.trouble, needs, router.clock())
-        if self._emit:
+        if self.emit:
             request = history.said if history.turns != self._turn_told else None
             self._turn_told = history.turns
             shown = {name: getattr(route, name) for name in Route.__slots__}
-            self._emit(RouteEvent(thread=self.id, step=memory.steps, request=request, **shown))
+            self.emit(RouteEvent(thread=self.id, step=memory.steps, request=request, **shown))
         return route
 
     def route_sync(self, messages: Sequence[Any], **options: Any) -> Route:
@@ -182,9 +184,9 @@ class Thread:
             memory.cache.prefixes.pop(router.tiers[memory.active].name, None)
             memory.active = index_of(router.tiers, served.name, "the tier")
         self.usage += used
-        if self._emit:
+        if self.emit:
             served_by: dict[str, Any] = {"tier": served.name, "model": served.model_name, "seconds": seconds}
-            self._emit(UsageEvent(thread=self.id, step=memory.steps, purpose="model", usage=used, **served_by))
+            self.emit(UsageEvent(thread=self.id, step=memory.steps, purpose="model", usage=used, **served_by))
         return used
 
     def save(self) -> dict[str, Any]:
@@ -194,10 +196,10 @@ class Thread:
             "tiers": [tier.name for tier in self.router.tiers],
             "pin": self.router.tiers[self.fixed.tier].name if self.fixed and self.fixed.reason == "pinned" else None,
             "probabilities": self.answers[route].probabilities if route else None,
-            "assignment": self.assignment and asdict(self.assignment),
+            "assignment": to_jsonable_python(self.assignment),
             "correction": self._correction,
             "turn_told": self._turn_told,
-            "memory": asdict(self.memory),
+            "memory": to_jsonable_python(self.memory),
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -250,7 +252,7 @@ class Thread:
             usage = getattr(outcome, "usage", None) or (FREE if refused else NO_RECEIPT)
         if usage is not FREE:
             self.usage += usage
-        if not self._emit:
+        if not self.emit:
             return
         decider = self.router.asker and self.router.asker.decider
         name = getattr(outcome, "model", None) or type(decider).__name__
@@ -262,9 +264,9 @@ class Thread:
         if self.verbose:
             payloads = as_text([state.content(), getattr(outcome, "raw", None)])
             event.state, event.raw = json.loads(redact(payloads, known_keys(*self.router.key_variables)))
-        self._emit(event)
+        self.emit(event)
         if usage is not FREE:
-            self._emit(
+            self.emit(
                 UsageEvent(thread=self.id, step=state.step, purpose="router", model=name, usage=usage, seconds=seconds)
             )
 

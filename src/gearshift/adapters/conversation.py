@@ -12,16 +12,19 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Generic, TypedDict, TypeVar
 
+from pydantic_core import to_json
+
 from gearshift.adapters.outgoing import Outgoing
 from gearshift.adapters.tiers import Target
 from gearshift.catalog import catalogued
 from gearshift.errors import ConfigError
 from gearshift.events import RetryEvent, UsageEvent
 from gearshift.ledger import recorded_thread
-from gearshift.router import KEPT_THREADS, Router, Thread
+from gearshift.router import KEPT_THREADS, Router
 from gearshift.routing.reader import Read
 from gearshift.routing.receipts import read_usage
 from gearshift.routing.tiers import Tier
+from gearshift.thread import Thread
 
 M = TypeVar("M")
 NOTE = "gearshift"
@@ -105,7 +108,7 @@ class Conversation(Generic[M]):
             thread.usage += used
             thread.memory.cache.prefixes.pop(self.chosen.tier.name, None)
             self._tell(UsageEvent, purpose="model", model=tier.model_name, usage=used, seconds=seconds)
-        self.saved = json.dumps(thread.save(), separators=(",", ":"))
+        self.saved = to_json(thread.save()).decode()
         return Note(
             thread=thread.id,
             parent=self.parent.id if self.parent else None,
@@ -124,7 +127,7 @@ class Conversation(Generic[M]):
         return replace(other, tier=same[0].tier if same else catalogued(other.tier))
 
     def _tell(self, kind: Any, **fields: Any) -> None:
-        if emit := self.thread._emit:
+        if emit := self.thread.emit:
             emit(kind(thread=self.thread.id, step=self.thread.memory.steps, **fields))
 
 

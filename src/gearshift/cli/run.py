@@ -22,7 +22,7 @@ def _option(help: str, panel: str | None = None, *names: Any, **more: Any) -> An
 def command(
     task: Annotated[str | None, typer.Argument(help="What to do; - reads it. With none, a conversation opens.")] = None,
     tier: Annotated[str | None, _option("Pin this tier; `auto` lifts a resumed thread's pin.")] = None,
-    sandbox: Annotated[Literal["bwrap", "host"] | None, _option("Where commands run.")] = None,
+    sandbox: Annotated[Literal["bwrap", "host"] | None, _option("Where commands run.", metavar="bwrap|host")] = None,
     network: Annotated[bool, _option("Let commands reach the network.", None, "--network")] = False,
     workspace: Annotated[Path, _option("The folder to work in.", metavar="FOLDER")] = Path(),
     resume: Annotated[str | None, _option("Go on with this conversation.", metavar="ID")] = None,

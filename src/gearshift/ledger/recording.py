@@ -142,7 +142,7 @@ def recorded_thread(
     else:
         thread.root, thread._keeps_text = thread, settings.text
         thread.spool = spool() if ledger and settings.enabled and not parent else None
-    thread._emit = thread.tell if thread.spool else thread._onward
+    thread.emit = thread.tell if thread.spool else thread._onward
     _open[thread.id] = thread
     return thread
 

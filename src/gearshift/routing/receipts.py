@@ -28,12 +28,12 @@ def read_usage(raw: Any) -> Usage:
     """OpenAI's, Anthropic's, Google's, LangChain's or pydantic-ai's usage, as a dict or an object."""
     if isinstance(raw, Usage):
         return raw
-    if raw is None or _get(raw, "unmeasured_requests"):
+    if raw is None or (raw := _fields(raw)).get("unmeasured_requests"):
         return UNMEASURED
     tokens = _count(raw, _INPUT)
     if tokens is None:
         raise InputError("usage needs input_tokens or prompt_tokens; pass None if the reply had no usage")
-    details = next(filter(None, (_get(raw, name) for name in _DETAILS)), None)
+    details = _fields(next(filter(None, map(raw.get, _DETAILS)), {}))
     read, write = (_count(raw, names) or _count(details, names) or 0 for names in (_READ, _WRITE))
     if _count(raw, ("input_tokens",)) is not None and _count(raw, ("prompt_tokens",)) is None:
         # Anthropic alone leaves the cached tokens out of its input count.
@@ -42,13 +42,19 @@ def read_usage(raw: Any) -> Usage:
     return Usage(tokens, output, read, write) if tokens else UNMEASURED
 
 
-def _get(raw: Any, name: str) -> Any:
-    return raw.get(name) if isinstance(raw, dict | Mapping) else getattr(raw, name, None)
+def _fields(raw: Any) -> Mapping[str, Any]:
+    if isinstance(raw, dict | Mapping):
+        return raw
+    if isinstance(raw, tuple) or not hasattr(raw, "__dict__"):
+        return {name: getattr(raw, name) for name in dir(raw) if name[0] != "_"}
+    # Asking a pydantic model for each name that it lacks is slow.
+    defaults = {"input_tokens": getattr(type(raw), "input_tokens", None)}
+    return {**defaults, **vars(raw), **(getattr(raw, "__pydantic_extra__", None) or {})}
 
 
-def _count(raw: Any, names: tuple[str, ...]) -> int | None:
+def _count(raw: Mapping[str, Any], names: tuple[str, ...]) -> int | None:
     for name in names:
-        value = _get(raw, name)
+        value = raw.get(name)
         if isinstance(value, int | float):
             if not 0 <= value < 1e12:
                 raise InputError(f"usage has {name} = {value}, which is not a count of tokens")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from gearshift.errors import ConfigError
@@ -35,7 +36,7 @@ class Tier:
     refusal: str | None = field(default=None, repr=False)
     """Why this tier may not be contacted: it comes from a file that the user has not trusted."""
 
-    @property
+    @cached_property
     def model_name(self) -> str:
         if isinstance(self.model, str):
             return self.model

@@ -17,11 +17,12 @@ from gearshift.blocking import block_on
 from gearshift.config import Config
 from gearshift.deciders.local import LocalDecider
 from gearshift.errors import GearshiftError, InputError
-from gearshift.router import Router, Thread
+from gearshift.router import Router
 from gearshift.routing.messages import as_text
 from gearshift.routing.questions import Answer
 from gearshift.routing.rules import Memory
 from gearshift.routing.tiers import Tier
+from gearshift.thread import Thread
 from gearshift.web.options import tiers_of
 from gearshift.web.states import messages_of, read
 

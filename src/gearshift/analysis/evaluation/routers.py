@@ -12,10 +12,11 @@ from gearshift.analysis.fitting.learning import Progress, quiet
 from gearshift.analysis.matrix import Floats, Rows
 from gearshift.config import Config
 from gearshift.errors import CapabilityError, ConfigError
-from gearshift.router import Router, Thread
+from gearshift.router import Router
 from gearshift.routing.questions import Answer, Decision, Reply
 from gearshift.routing.state import State
 from gearshift.routing.tiers import Tier
+from gearshift.thread import Thread
 
 
 @dataclass(frozen=True)
