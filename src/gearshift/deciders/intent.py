@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import cast
 
 from gearshift.routing.person import Intent
@@ -10,6 +11,13 @@ _OPENING = 300  # the stance is in the first words; what follows is usually past
 _LONGEST_THANKS = 160
 # Mistaking a request for thanks could send it to too low a tier; missing a thank-you costs one dear step.
 _SURE = {"thanks": 0.6, "complaint": 0.5, "approval": 0.4}
+# An order that opens a clause, as in "thanks! now do it", which the thanks would drown out.
+_ORDER = re.compile(
+    r"(^|[,.!;:-] *|\b(now|please|pls|and|so|let's|thanks|thx) )"
+    r"(do (it|that|this|them|so|the)|go (for|ahead|on)|implement|apply|proceed|continue|fix|build|run|ship|start"
+    r"|next (step|one))\b(?!'s| (works|worked|is|was|looks|passes|passed|did)\b)",
+    re.IGNORECASE,
+)
 
 
 def intent_of(text: str) -> Intent:
@@ -19,6 +27,8 @@ def intent_of(text: str) -> Intent:
     intent = max(odds, key=odds.__getitem__)
     if intent == "request" or (intent == "thanks" and len(text) > _LONGEST_THANKS):
         return "request"
+    if intent == "thanks" and _ORDER.search(text):
+        return "approval"
     if odds[intent] >= _SURE[intent]:
         return cast(Intent, intent)
     # Unsure, but probably no new request: carrying on with the same work is the safe reading.

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 
 from gearshift.routing.evidence import Evidence
+from gearshift.routing.failures import failure_of, unwrap
 from gearshift.routing.messages import Call, Message
-from gearshift.routing.person import Intent, attribute
-from gearshift.routing.results import Effect, action_of, failure_of
+from gearshift.routing.person import Intent, attribute, observed_call
+from gearshift.routing.results import Effect, action_of
 
-_UNKNOWN_CALL = Call("", "", "")
 _QUESTION = re.compile(r"\?\W*$")
 _CLOSER = re.compile(r"anything else|what else|how (can|may) i|what (can|would|should|do) (i|you)|what.s next", re.I)
 _FAREWELL = re.compile(r"\b(thank|thx|ty\b|cheers|all\b|bye|no\b|not\b|never|later)|[^\x00-\x7f]", re.I)
@@ -61,10 +61,7 @@ class History:
         if message.role == "assistant":
             self._assistant(message, position)
         elif message.role == "tool":
-            call = self._open.pop(message.call_id or "", _UNKNOWN_CALL)
-            action = action_of(call, self._effects)
-            exchange = hash((call.name, call.arguments, message.text)) if call.name else position
-            self.evidence.result(position, action, failure_of(message, action), exchange)
+            self._result(message, position)
         elif message.source == "check":
             self.evidence.check_failed(position)
         elif message.source == "repair":
@@ -95,6 +92,13 @@ class History:
         self._reply = message
         for call in message.calls:
             self._open[call.id] = call
+
+    def _result(self, message: Message, position: int) -> None:
+        call = self._open.pop(message.call_id or "", None) or observed_call(message.text)
+        action = action_of(call, self._effects)
+        result = unwrap(message, action)
+        exchange = hash((call.name, action.command or call.arguments, result)) if call.arguments else position
+        self.evidence.result(position, action, failure_of(result, action), exchange)
 
     def _person(self, text: str, position: int) -> None:
         reply = self._reply

@@ -73,7 +73,13 @@ _ROLES: dict[str, Role] = {
 _TEXTS = ("text", "input_text", "output_text")
 _IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
 _CALLS = ("tool_use", "tool_call", "function_call", "custom_tool_call")
-_RESULTS = ("tool_result", "function_call_output", "custom_tool_call_output", "computer_call_output")
+_RESULTS = (
+    "tool_result",
+    *(f"{kind}_call_output" for kind in ("function", "custom_tool", "computer", "local_shell", "apply_patch")),
+)
+# The Responses API's own tools have no name, and each keeps its arguments in a field of its own.
+_BUILT_IN = {"shell_call": "action", "local_shell_call": "action", "apply_patch_call": "operation"}
+_ENVELOPES = ("data", "kwargs", "message", "payload")  # as LangChain and agents' session logs save a message
 
 
 def read_message(raw: Any) -> list[Message]:
@@ -82,7 +88,7 @@ def read_message(raw: Any) -> list[Message]:
         return [raw]
     try:
         return _read(_fields(raw))
-    except (AttributeError, KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"not an OpenAI or Anthropic message ({type(error).__name__}: {error})") from error
 
 
@@ -98,15 +104,17 @@ def _read(raw: Mapping[str, Any]) -> list[Message]:
     if "role" not in raw:
         if "type" not in raw:
             raise InputError("it has no `role`")
+        if inner := next((raw[key] for key in _ENVELOPES if isinstance(raw.get(key), dict)), None):
+            return _read({"type": raw["type"], "injected": raw.get("isMeta"), **inner})
         if raw["type"] not in _ROLES:
             return [m for m in _blocks(Message("assistant"), [raw]) if m.calls or m.role == "tool"]
     name = raw.get("role") or raw["type"]
-    if (role := _ROLES.get(name.lower())) is None:
+    if (role := _ROLES.get(name.strip().lower())) is None:
         raise InputError(f"unknown role {name!r}; expected system, user, assistant or tool")
     if role == "tool":
         return [_result(raw)]
     if "content" not in raw and role != "assistant":
-        raise InputError("it has no `content`")
+        raise InputError("it has no `content`; expected an OpenAI or Anthropic message")
     message = Message(role, source="harness" if raw.get("injected") else None)
     if calls := raw.get("tool_calls") or (raw.get("function_call") and [raw["function_call"]]):
         message.calls = tuple(_call(_fields(call)) for call in calls)
@@ -120,7 +128,9 @@ def _blocks(message: Message, content: Any) -> list[Message]:
     texts, results = [], []
     for item in content if isinstance(content, list | tuple) else [content]:
         block = {"type": "text", "text": item} if isinstance(item, str) else _fields(item)
-        kind = block.get("type")
+        if (kind := block.get("type")) is None:
+            block = _typed(block)
+            kind = block.get("type")
         if kind in _TEXTS:
             texts.append(block["text"])
         elif kind in _IMAGES:
@@ -130,8 +140,42 @@ def _blocks(message: Message, content: Any) -> list[Message]:
                 message.calls += (call,)
         elif kind in _RESULTS:
             results.append(_result(block))
+        elif kind in _BUILT_IN:
+            message.calls += (_built_in_call(block),)
+        elif kind == "shell_call_output":
+            results.append(_shell_result(block))
     message.text = "\n".join(texts)
     return [*results, message] if message.text or message.images or message.calls or not results else results
+
+
+def _typed(block: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Bedrock names a block's type by its only key."""
+    match [*block.items()]:
+        case [("text" | "image" as kind, _)]:
+            return {**block, "type": kind}
+        case [("toolUse", call)]:
+            return {**call, "type": "tool_use", "id": call.get("toolUseId")}
+        case [("toolResult", result)]:
+            text = "\n".join(as_text(value) for part in result["content"] for value in part.values())
+            return {**result, "type": "tool_result", "call_id": result.get("toolUseId"), "content": text}
+    return block
+
+
+def _built_in_call(raw: Mapping[str, Any]) -> Call:
+    arguments = raw[_BUILT_IN[raw["type"]]]
+    if "commands" in arguments:
+        arguments = {"command": " && ".join(arguments["commands"])}
+    name = raw["type"].removeprefix("local_").removesuffix("_call")
+    return _call({**raw, "name": name, "arguments": arguments})
+
+
+def _shell_result(raw: Mapping[str, Any]) -> Message:
+    runs = raw["output"]
+    if not isinstance(runs, list):
+        return _result(raw)
+    text = "\n".join(f"{run.get('stdout', '')}{run.get('stderr', '')}" for run in runs)
+    failed = any(run.get("outcome", {}).get("exit_code") != 0 for run in runs)
+    return _result({**raw, "output": text, "is_error": failed})
 
 
 def _call(raw: Mapping[str, Any]) -> Call:
@@ -142,7 +186,7 @@ def _call(raw: Mapping[str, Any]) -> Call:
 
 def _result(raw: Mapping[str, Any]) -> Message:
     call_id = raw.get("tool_call_id") or raw.get("tool_use_id") or raw.get("call_id") or ""
-    failed = True if raw.get("status") == "error" else raw.get("is_error")
+    failed = True if raw.get("status") in ("error", "failed") else raw.get("is_error")
     message = Message("tool", call_id=str(call_id), failed=None if failed is None else bool(failed))
     content = raw.get("content", raw.get("output"))
     if isinstance(content, str) or content is None or _is_blocks(content):

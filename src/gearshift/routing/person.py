@@ -6,27 +6,30 @@ import re
 from dataclasses import replace
 from typing import Literal
 
-from gearshift.routing.messages import Message
+from gearshift.routing.messages import Call, Message
 
 Intent = Literal["request", "approval", "thanks", "complaint"]
 
 _OPENING = re.compile(r"<([A-Za-z][\w-]{2,40})(?:\s[^<>]{0,200})?>")
 _INJECTED_TAG = re.compile(
     r"reminder|^system|^env$|^environment|^ide[_-]|^(local-)?command-|notification|^user[_-](instructions|info|rules)"
-    r"|hook$|^memor(y|ies)$|^(additional|workspace|editor|session|project)[_-]?(data|info|context|layout|metadata)",
+    r"|hook$|^memor(y|ies)$|^(additional|workspace|editor|session|project)[_-]?(data|info|context|layout|metadata)"
+    r"|^turn[_-]aborted|^user[_-]shell|^bash-(input|std)",
     re.IGNORECASE,
 )
 # These wrap boilerplate in some harnesses and the whole request in others.
 _FRAME_TAG = re.compile(r"^(instructions|guidelines|rules|context|tools)$", re.IGNORECASE)
 _INJECTED = re.compile(
     r"\s*(# AGENTS\.md instructions|\[(system|reminder|automated|request interrupted)\b|system (reminder|note):"
-    r"|caveat: the messages below)",
+    r"|caveat: the messages below|please continue (working )?on (the task on )?whatever approach"
+    r"|base directory for this skill:|\w+ hook feedback:)",
     re.IGNORECASE,
 )
 _SUMMARY = re.compile(
     r"\W*(this session is being continued|(here is |here's )?(a |the )?summary of (the |our )?"
     r"((earlier|previous|prior) )?conversation|(conversation|context)[ _-]summary|summary>"
-    r"|you are in the middle of a conversation that has been summari[sz]ed)",
+    r"|you are in the middle of a conversation that has been summari[sz]ed"
+    r"|another language model started to solve)",
     re.IGNORECASE,
 )
 _REPAIR = re.compile(
@@ -36,7 +39,11 @@ _REPAIR = re.compile(
     r"|did not (match|include|contain) (the|a|any) (schema|tool|action)))",
     re.IGNORECASE,
 )
-_OBSERVATION = re.compile(r"\s*(<(returncode|tool_response|tool_result|observation)\b|observation:)", re.IGNORECASE)
+_OBSERVATION = re.compile(
+    r"\s*(?:<(?:returncode|tool_response|tool_result|observation|function_results)\b|observation:"
+    r"|\[(\w+)(?: for .{0,500})?\] result:|execution result of \[(\w+)\]:)",
+    re.IGNORECASE,
+)
 
 
 def attribute(message: Message, first: bool) -> Message:
@@ -56,6 +63,12 @@ def attribute(message: Message, first: bool) -> Message:
     if _INJECTED.match(text) or (not text and message.text and not message.images):
         return replace(message, source="harness")
     return message if text == message.text else replace(message, text=text)
+
+
+def observed_call(text: str) -> Call:
+    """As much of a call as its result shows, where a harness makes calls in plain text."""
+    found = _OBSERVATION.match(text)
+    return Call("", (found and (found[1] or found[2])) or "", "")
 
 
 def _without(tags: re.Pattern[str], text: str) -> str:
