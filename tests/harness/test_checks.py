@@ -1,3 +1,5 @@
+import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -5,10 +7,25 @@ import pytest
 from gearshift import Agent, Router
 from gearshift.errors import ConfigError
 from gearshift.harness import Check, Hooks
+from gearshift.harness.snapshots import Snapshots
 from tests.helpers import Scripted, lines, tier
 from tests.servers import Call, Provider, Reply
 
 CHECK = "grep -q right answer || { echo the answer is wrong; exit 1; }"
+UNSTARTED = [
+    "./missing.sh",
+    "bash missing.sh",
+    "cd . && no-such-program",
+    "cd missing && true",
+    "python3 -m nothing",
+    "python3 missing.py",
+    f"{sys.executable} -m pytest missing.py",
+    "make test",
+    """echo 'npm error Missing script: "test"'; echo npm error; exit 1""",
+    "echo 'error: Failed to spawn: pytest'; exit 2",
+    "echo 'error: could not find `Cargo.toml` in `/a`'; exit 101",
+    "echo 'error: failed to get `serde` as a dependency'; exit 101",
+]
 
 
 def does(command):
@@ -66,6 +83,19 @@ async def test_a_fresh_start_undoes_the_agent_and_keeps_the_users_changes(tmp_pa
     assert server.requests[2].results == [] and list(outside.iterdir()) == []
 
 
+def test_builds_are_not_copied_and_an_undone_source_is_built_again(tmp_path):
+    for name in ("Cargo.toml", "main.rs", "target/CACHEDIR.TAG", "target/debug/main", "env/pyvenv.cfg"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("mine")
+        os.utime(name, (1, 1))
+    snapshots = Snapshots(Path.cwd(), tmp_path / "snapshots")
+    assert {path.name for path in snapshots.take(1).iterdir()} == {"Cargo.toml", "main.rs"}
+    Path("main.rs").write_text("the agent's")
+    snapshots.note_agent()
+    snapshots.undo()
+    assert Path("main.rs").read_text() == "mine" and Path("main.rs").stat().st_mtime > 1
+
+
 @pytest.mark.parametrize("check", ["no-such-program -q", "if then", ""])
 async def test_a_check_that_plainly_cannot_start_spends_nothing(check):
     with Provider([]) as server, pytest.raises(ConfigError):
@@ -73,11 +103,27 @@ async def test_a_check_that_plainly_cannot_start_spends_nothing(check):
     assert server.requests == []
 
 
-@pytest.mark.parametrize("check", ["./missing.sh", "cd . && no-such-program", "python3 -m nothing", lambda _: 1 / 0])
+@pytest.mark.parametrize("check", [*UNSTARTED, lambda _: 1 / 0])
 async def test_a_check_that_cannot_start_buys_no_dearer_tier(check):
     with Provider(["done"]) as server, pytest.raises(ConfigError, match="check c"):
         await agent(server).run("a task", check=check)
     assert models(server) == "fast"
+
+
+@pytest.mark.parametrize(
+    ("work", "check"),
+    [
+        ("echo 'ehco hello' > greet.sh", "bash greet.sh"),
+        ("rm check.sh", "bash check.sh"),
+        ("true", "echo 'error: Failed to spawn: a'; echo '1 failed, 2 passed'; exit 127"),
+        ("true", "grep right < answer"),
+    ],
+)
+async def test_work_that_breaks_the_check_is_a_failure(work, check):
+    Path("check.sh").write_text("")
+    with Provider([*does(work), "done"]) as server:
+        assert (await agent(server).run("a task", check=Check(check, attempts=2))).check_passed is False
+    assert models(server) == "fast fast mid"
 
 
 async def test_a_callable_check():

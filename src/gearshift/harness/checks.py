@@ -16,6 +16,7 @@ from gearshift.errors import ConfigError
 from gearshift.events import CheckEvent
 from gearshift.harness.coding import report
 from gearshift.harness.hooks import Context
+from gearshift.harness.sandbox import Output
 from gearshift.harness.snapshots import Snapshots
 from gearshift.harness.tools import bounded
 from gearshift.home import private_folder
@@ -29,6 +30,19 @@ Judge = Callable[[Context], Awaitable[bool | str | None] | bool | str | None]
 _OUTPUT_CHARACTERS = 8_000
 _PROGRAM = re.compile(r"\s*([\w.+-]+)(?:\s|$)")
 _MODULE = re.compile(r"python[\d.]* -m ([\w.]+)")
+_VERDICT = re.compile(r"\b[1-9]\d* (passed|failed|passing|failing)\b|^Ran \d+ tests?|^# fail [1-9]", re.MULTILINE)
+_OFFLINE = re.compile(r"(error:| *\u00d7) [Ff]ailed to (get|download|fetch)( from)?:? `")
+# How shells and test runners say that there was nothing to run. They do not exit with 127.
+_NOT_STARTED = re.compile(
+    r"^(\S*sh: (line )?\d+: cd: "
+    r"|\S+: can't open file |ERROR: file or directory not found|\S*pytest\S*: error: |error: Failed to spawn"
+    r"|make: \*\*\* No (rule to make target '[^']*'\.|targets)|make: .*: No such file or directory"
+    r"|npm (error|ERR!) (Missing script|enoent Could not read package)|error Command \S+ not found|.?ERR_PNPM_NO_"
+    r"|Error: Cannot find module '/(?=(?s:.*)requireStack: \[\])|error: (could not find `Cargo|no such command)"
+    r"|(go: |pattern \S+ )(go.mod file not found|cannot find main module|directory prefix)"
+    rf"|{_OFFLINE.pattern}).*",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +80,8 @@ class Checker:
                 if program
                 else ""
             )
-            await self._run(f'"$0" -n -c {shlex.quote(judge)}{found}', any_failure=True)
+            if (output := await self._run(f'"$0" -n -c {shlex.quote(judge)}{found}')).exit_code != 0:
+                raise _cannot_start(_last_line(output))
         workspace = (
             conversation.sandbox.workspace if isinstance(judge, str) or conversation.agent.uses_sandbox else None
         )
@@ -119,7 +134,7 @@ class Checker:
     async def _failure(self) -> str | None:
         judge = self._check.judge
         if isinstance(judge, str):
-            return await self._run(judge)
+            return await self._command_failure(judge)
         try:
             verdict = await settled(await asyncio.to_thread(judge, self._conversation.context))
         except AssertionError as error:
@@ -130,21 +145,38 @@ class Checker:
             return verdict
         return None if verdict is None or verdict else "the check returned False"
 
-    async def _run(self, command: str, any_failure: bool = False) -> str | None:
-        try:
-            output = await self._conversation.sandbox.run(command, self._check.timeout)
-        except OSError as error:
-            raise ConfigError(f"the check cannot start: {error}") from error
+    async def _command_failure(self, command: str) -> str | None:
+        output = await self._run(command)
         if output.exit_code == 0:
             return None
-        module = _MODULE.search(command)
-        lines = output.text.strip().splitlines() or [f"exit code {output.exit_code}"]
-        absent = module and lines[-1].endswith(f": No module named {module[1]}")
-        if (
-            any_failure
-            or output.exit_code in (126, 127)
-            or absent
-            or (len(lines) == 1 and ": can't open file" in lines[0])
-        ):
-            raise ConfigError(f"the check cannot start in the sandbox: {lines[-1][:200]}; correct the command")
+        # A check that has started once, or that trips on the agent's own file, shows a fault in the work.
+        cause = _obstacle(command, output) if self._attempt == 1 else None
+        if cause and not (self.snapshots and self.snapshots.blames_agent(cause)):
+            raise _cannot_start(cause)
         return report(output, self._check.timeout)
+
+    async def _run(self, command: str) -> Output:
+        try:
+            return await self._conversation.sandbox.run(command, self._check.timeout)
+        except OSError as error:
+            raise ConfigError(f"the check cannot start: {error}") from error
+
+
+def _obstacle(command: str, output: Output) -> str | None:
+    """The line that shows that a failed command never got as far as judging the work."""
+    if _VERDICT.search(output.text):
+        return None
+    if found := _NOT_STARTED.search(output.text):
+        return found[0]
+    module = _MODULE.search(command)
+    absent = module and _last_line(output).endswith(f": No module named {module[1]}")
+    return _last_line(output) if absent or output.exit_code in (126, 127) else None
+
+
+def _last_line(output: Output) -> str:
+    return output.text.strip().rpartition("\n")[2] or f"exit code {output.exit_code}"
+
+
+def _cannot_start(cause: str) -> ConfigError:
+    remedy = "install its dependencies first, or pass --network" if _OFFLINE.search(cause) else "correct the command"
+    return ConfigError(f"the check cannot start in the sandbox: {cause.strip()[:200]}; {remedy}")

@@ -59,6 +59,8 @@ class Snapshots:
 
     def undo(self) -> None:
         self.note_user()
+        # Cargo's build is not undone, and is redone only for sources that are newer than it.
+        renew = any(path.name == "Cargo.toml" for path in self._users)
         # Additions first, so that a link or a file that the agent put in a folder's place is gone before it is needed.
         for path in sorted(self._agents - self._users.keys()):
             if path in self._known:
@@ -68,11 +70,17 @@ class Snapshots:
             if os.path.lexists(self._base / path) and target.parent.resolve() == target.parent:
                 _remove(target)
                 _copy(self._base / path, target)
+                if renew and not target.is_symlink():
+                    target.touch()
         self._changes()
         self._agents.clear()
 
     def changed_tests(self) -> list[str]:
         return sorted(path.as_posix() for path in self._agents if _TEST.search(path.as_posix()) and self._differs(path))
+
+    def blames_agent(self, text: str) -> bool:
+        """Whether the text names a file that the agent changed."""
+        return not {path.name for path in self._agents}.isdisjoint(re.findall(r"[\w.+-]+", text))
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -22,6 +22,7 @@ MAX_MATCHES = 200
 SEARCH_SECONDS = 20.0
 GENERATED = {".git", ".venv", "venv", "node_modules", "__pycache__", ".tox", ".nox"}
 GENERATED |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"}
+_GENERATED_MARKS = {"pyvenv.cfg", "CACHEDIR.TAG"}  # a virtual environment of any name; cargo's target
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
@@ -118,6 +119,9 @@ def files(folder: Path, hidden: Path | None = None) -> Iterator[Path]:
     """A project's own files and links, in a fixed order."""
     for parent, folders, names in os.walk(folder):
         here = Path(parent)
+        if here != folder and not _GENERATED_MARKS.isdisjoint(names):
+            folders.clear()
+            continue
         links = [name for name in folders if (here / name).is_symlink()]
         folders[:] = sorted(name for name in folders if name not in GENERATED and here / name != hidden)
         yield from (here / name for name in sorted(names + links))
