@@ -51,6 +51,23 @@ async def test_real_work_is_possible(box):
     assert Path("a").read_text() == "a\nb\n"
 
 
+async def test_toolchains_are_found_wherever_they_were_installed(bwrap, project, monkeypatch):
+    needed = ["conda/bin/python", "conda/lib/python3.12/os.py", "rust/toolchains/a", "crates/registry/a"]
+    needed += ["node/lib/node_modules/npm/a", ".cache/pypoetry/virtualenvs/a"]
+    hidden = ["conda/.condarc", "crates/credentials.toml", "private/bin/a"]
+    for name in needed + hidden:
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(f"{name}\n")
+    for environment, base in ((".venv", "conda"), ("forged", "private")):
+        Path(environment).mkdir()
+        Path(environment, "pyvenv.cfg").write_text(f"home = {project}/{base}/bin\n")
+    monkeypatch.setenv("RUSTUP_HOME", f"{project}/rust")
+    monkeypatch.setenv("CARGO_HOME", f"{project}/crates")
+    monkeypatch.setenv("PATH", f"{project}/node/bin:{os.environ['PATH']}")
+    output = await Bubblewrap().run(f"cd; cat {' '.join(needed + hidden)} 2>/dev/null", 10)
+    assert output.text.split() == needed
+
+
 async def test_secrets_are_out_of_sight(box):
     await box.run("mkdir node_modules; mv app node_modules/; chmod 0 node_modules/app", 10)
     look = "chmod 700 node_modules/app; env; cat ~/.ssh/id ~/.cargo/cred* .env node_modules/app/.env*; echo end"

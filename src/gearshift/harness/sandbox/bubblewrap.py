@@ -15,19 +15,16 @@ from gearshift.errors import ConfigError
 from gearshift.harness.sandbox.git import ask_git
 from gearshift.harness.sandbox.process import Output, run_process, shell
 from gearshift.harness.sandbox.survey import Survey, set_aside, survey
+from gearshift.harness.sandbox.toolchains import toolchains
 from gearshift.harness.sandbox.workspace import Workspace
 from gearshift.home import home
 
-_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /snap /home/linuxbrew /run/systemd/resolve"
+_FOLDERS = "/usr /bin /sbin /lib /lib32 /lib64 /etc /opt /nix /snap /home/linuxbrew /run/systemd/resolve"
+_SYSTEM = tuple(map(Path, _FOLDERS.split()))
 _SYSTEM_SECRETS = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/environment /etc/ssh /etc/ssl/private"
-# Not the whole of .cargo or of uv's folder: both hold registry credentials.
-_TOOLCHAINS = (
-    ".pyenv .nvm .rustup .cargo/bin .cargo/registry .cargo/git .local/bin .local/share/uv/python .local/share/uv/tools "
-    ".local/share/pipx .local/lib .local/share/mise/installs .asdf .volta .rbenv .sdkman/candidates .bun/bin go/pkg/mod"
-)
 _VARIABLES = (
     "PATH LANG LC_ALL LC_CTYPE TZ USER LOGNAME VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYENV_VERSION NVM_DIR CARGO_HOME "
-    "RUSTUP_HOME GOROOT GOPATH JAVA_HOME SSL_CERT_FILE SSL_CERT_DIR"
+    "RUSTUP_HOME GOROOT GOPATH JAVA_HOME UV_PYTHON_INSTALL_DIR SSL_CERT_FILE SSL_CERT_DIR"
 )
 
 
@@ -58,9 +55,11 @@ class Bubblewrap(Workspace):
             *(shutil.which("bwrap") or "bwrap", "--unshare-all", *(["--share-net"] if network else [])),
             *("--die-with-parent", "--new-session", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"),
             *("--bind", str(temporary), "/tmp"),
-            *_mounts("--ro-bind-try", map(Path, _SYSTEM.split())),
+            *_mounts("--ro-bind-try", _SYSTEM),
             *("--tmpfs", str(Path.home())),
-            *_mounts("--ro-bind-try", [*_toolchains(self.workspace), *(Path(p).expanduser().resolve() for p in read)]),
+            *_mounts(
+                "--ro-bind-try", [*toolchains(self.workspace, _SYSTEM), *(Path(p).expanduser().resolve() for p in read)]
+            ),
             *self._masks(path for path in map(Path, _SYSTEM_SECRETS.split()) if path.exists()),
             *self._masks([home()] if home().is_relative_to("/opt") and home().exists() else []),
             *("--bind", str(self.workspace), str(self.workspace), "--chdir", str(self.workspace)),
@@ -106,29 +105,6 @@ class Bubblewrap(Workspace):
 
 def _mounts(option: str, paths: Iterable[Path]) -> list[str]:
     return [argument for path in paths for argument in (option, str(path), str(path))]
-
-
-def _toolchains(workspace: Path) -> list[Path]:
-    """Version managers' folders, and the folders on PATH with the Python environments that they belong to."""
-    user = Path.home()
-    found = [user / name for name in _TOOLCHAINS.split()]
-    for entry in map(Path, os.environ.get("PATH", "").split(os.pathsep)):
-        if entry.is_absolute() and not entry.is_relative_to(workspace):
-            is_environment = any(os.path.exists(entry.parent / mark) for mark in ("pyvenv.cfg", "conda-meta"))  # noqa: PTH110 (false if unreadable)
-            found.append(entry.parent if is_environment else entry)
-    # A worktree's objects are in the main checkout.
-    if (common := ask_git(workspace, "rev-parse", "--path-format=absolute", "--git-common-dir")) and (
-        workspace / ".git"
-    ).is_file():
-        found.append(Path(common))
-    private = (user.resolve(), home().resolve(), workspace, Path("/tmp"))
-    shown = list(map(Path, _SYSTEM.split()))
-    kept = []
-    for path in sorted(set(filter(os.path.exists, found))):
-        if not any(map(path.is_relative_to, shown)) and not any(p.is_relative_to(path.resolve()) for p in private):
-            shown.append(path)
-            kept.append(path)
-    return kept
 
 
 def _git_identity(workspace: Path) -> dict[str, str]:
