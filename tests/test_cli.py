@@ -133,6 +133,7 @@ def test_a_repositorys_file_needs_consent_to_send_a_key(cli, monkeypatch):
         status, _, error = cli(*run)
         assert status == 2 and "gearshift trust" in error
         assert cli(*run, "--config", "gearshift.toml")[0] == cli("trust")[0] == cli(*run)[0] == 0
+        assert list(json.loads(cli("trust", "--json")[1])["allowed"]) == ["tiers.a"]
         Path("gearshift.toml").write_text(keyless.replace("/v1", "/v2") + 'api_key_env = "OPENAI_API_KEY"')
         assert cli(*run)[0] == 2
     assert ["the-users-key" in str(request.headers) for request in server.requests] == [False, True, True]
