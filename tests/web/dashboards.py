@@ -11,7 +11,6 @@ import httpx2
 from gearshift import Router, Usage
 from gearshift.config import load_config
 from gearshift.ledger import recorded_thread
-from gearshift.web import dashboard
 from gearshift.web.app import create_app
 from tests.helpers import Scripted, assistant, user
 from tests.ledger.common import cli
@@ -34,7 +33,6 @@ PAGES = ["/", "/tasks", "/models", "/threads", "/experiments", "/try"]
 def serving(config=CONFIG, token=None):
     Path("gearshift.toml").write_text(config)
     app = create_app(load_config(), token)
-    app.include_router(dashboard.routes(load_config()))
     with served(app) as url, httpx2.Client(base_url=url, timeout=60) as client:
         yield client
 

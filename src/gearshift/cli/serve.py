@@ -24,6 +24,7 @@ def command(
         import uvicorn
 
         from gearshift.config import load_config
+        from gearshift.web import dashboard
         from gearshift.web.app import create_app
         from gearshift.web.guards import TOKEN, is_loopback
         from gearshift.web.systemone import warm
@@ -34,12 +35,13 @@ def command(
     settings = load_config(config)
     app = create_app(settings, token)
     warm(settings)
+    dashboard.warm_up()
     with _listen(host, port) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         if as_json:
             print_json({"url": url}, flush=True)
         else:
-            print(f"Serving on {url} (System One at /v1/systemone). Ctrl-C stops it.", file=sys.stderr, flush=True)
+            print(f"Dashboard on {url} (System One at /v1/systemone). Ctrl-C stops it.", file=sys.stderr, flush=True)
         options = uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False, ws="none")
         with suppress(KeyboardInterrupt):  # uvicorn raises it again once it has shut down
             uvicorn.Server(options).run([listener])

@@ -81,6 +81,7 @@ routes = Table(
     Column("probabilities", Text),  # a JSON object, by tier
     Column("reason", Text, nullable=False),
     Column("detail", Text),
+    Index("routes_by_reason", "reason", "tier", "at"),  # steps are counted from this alone
 )
 
 # One row a billable call. `id` need only be unique within its thread.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fastapi import FastAPI
 
 from gearshift.config import Config
-from gearshift.web import outcomes, systemone
+from gearshift.web import dashboard, outcomes, systemone
 from gearshift.web.guards import MAX_BODY, Guards
 
 
@@ -14,6 +14,7 @@ def create_app(config: Config, token: str | None = None, max_body: int = MAX_BOD
     app = FastAPI(title="Gearshift", docs_url=None, redoc_url=None)  # those pages load another site's scripts
     app.include_router(systemone.routes(config))
     app.include_router(outcomes.routes(config))
+    app.include_router(dashboard.routes(config))
 
     @app.get("/health")
     async def health() -> dict[str, str]:

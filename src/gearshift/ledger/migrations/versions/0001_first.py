@@ -140,3 +140,4 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("threads_by_time", "threads", ["started_at"])
+    op.create_index("routes_by_reason", "routes", ["reason", "tier", "at"])
