@@ -18,9 +18,10 @@ from gearshift.analysis.evaluation.report import held_out
 from gearshift.analysis.evaluation.routers import route_by, router_for
 from gearshift.analysis.evaluation.selection import select
 from gearshift.analysis.fitting.contest import fit_matrix
-from gearshift.analysis.fitting.learning import Plan, learn, quiet, read_all
+from gearshift.analysis.fitting.learning import Plan, learn, read_all
 from gearshift.analysis.frontier import frontier_of
 from gearshift.analysis.matrix import read_matrix
+from gearshift.analysis.progress import quiet
 from gearshift.analysis.standings import standings_of
 from gearshift.config import Config
 

@@ -55,8 +55,8 @@ def simulate(runs):
     found = sim.covered_at_the_end(rates(1000, 4 * runs, treatment=0.26), -0.02)
     row(f"  ordinary 95% interval, 1,000 threads, {4 * runs} runs", f"{found:.1%}")
     row(f"  ordinary 95% interval, by user, {few} runs", f"{sim.covered_at_the_end(users, 0):.1%}")
-    for name, found in sim.cost_coverage(few, 500).items():
-        row(f"  bootstrap 95% interval, {name} of 500 log-normal costs, {few} runs", f"{found:.1%}")
+    for name, found in sim.cost_coverage(runs, 500).items():
+        row(f"  bootstrap 95% interval, {name} of 500 log-normal costs, {runs:,} runs", f"{found:.1%}")
 
     print("Threads in both arms until the verdict: 10th percentile, median, 90th")
     for name, finding, contrasts in (

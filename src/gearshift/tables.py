@@ -29,6 +29,8 @@ HEADER_LINES = 50
 """How far down the header may be."""
 LOOKAHEAD_ROWS = 100_000
 """How far on to look for a cell that settles how to read 1,234 or 01/02/2026."""
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _UNIT = re.compile(rf"[(\[]?(?:in )?({cells.CURRENCY.pattern}|%)[)\]]?")
 _HEADING_UNIT = re.compile(rf"(?<=.)(?:\s*[(\[]|\s){_UNIT.pattern}$")
 _UNITS_CELL = re.compile(rf"{_UNIT.pattern}|[(\[]?(-|–|s|sec|seconds|count|tokens)[)\]]?")
@@ -44,6 +46,22 @@ def column_name(heading: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", _HEADING_UNIT.sub("", cells.fold(spaced))))
 
 
+def is_json(path: str | Path) -> bool:
+    """Or else a table: by its name, or by how it opens. A pipe can be read only once, so it is taken for JSON."""
+    suffix = suffix_of(path)
+    if suffix in (".csv", ".tsv", *_WORKBOOKS):
+        return False
+    if suffix in JSON_SUFFIXES or not Path(path).is_file():
+        return True
+    with open_text(path) as file:
+        return file.read(4_096).lstrip().startswith(("{", "["))
+
+
+def suffix_of(path: str | Path) -> str:
+    """Of what a file holds, gzipped or not."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
 @contextmanager
 def open_table(
     path: str | Path, required: Sequence[str] = (), aliases: Mapping[str, Iterable[str]] | None = None
@@ -53,7 +71,7 @@ def open_table(
     The header is the first row with every `required` column, so name what you can. `aliases` gives a column's other
     names, best first; one is used only when the column itself is absent.
     """
-    if Path(path).suffix.lower() in {".xlsx", ".xls", ".ods", ".numbers"}:
+    if suffix_of(path) in _WORKBOOKS:
         raise InputError(f"{path} is a workbook; save the sheet as CSV UTF-8")
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     with open_text(path) as file:

@@ -38,6 +38,9 @@ def test_a_signal_is_found(run, options, bounds):
     assert pair(report, "router") == (1, 0.55)
     assert pair(report, "random") == (0.75, 0.55)
     assert report["policies"]["small"]["score_interval"] == pytest.approx(bounds, abs=0.015)
+    # Half of the tasks go to a tier that is always right, so the mix has half of the other's doubt.
+    assert report["policies"]["random"]["score_interval"] == pytest.approx([(1 + end) / 2 for end in bounds], abs=0.01)
+    assert 0.5 < report["policies"]["large"]["score_interval"][0] < 0.99  # a clean sweep is not certainty
 
 
 def test_noise_is_not_learnt_even_from_repeats_or_meta(run):
@@ -121,5 +124,6 @@ def test_apgr_is_the_area_under_the_recovered_gap(gains):
 
 @pytest.mark.parametrize(("middle", "expected"), [(0.8, 0.85), (0.5, 0.8)])
 def test_the_random_mix_is_the_best_one(middle, expected):
-    mix = random_mix(np.array([[0.5], [middle], [0.9]]), np.array([[0.0], [2], [4]]), np.array([3.0]))
-    assert mix == pytest.approx([expected])
+    scores, costs = np.array([[0.5], [middle], [0.9]]), np.array([[0.0], [2], [4]])
+    shares = random_mix(scores, costs, np.array([3.0]))
+    assert ((shares * scores).sum(), (shares * costs).sum(), shares.sum()) == pytest.approx((expected, 3, 1))

@@ -76,3 +76,11 @@ def test_a_ledger_with_nothing_to_teach(run):
         serve(text, "fast")
     with pytest.raises(InputError, match="teaches nothing"):
         run("fit", "--config", "own.toml")
+
+
+def test_a_score_that_was_never_measured_is_called_assumed(run):
+    config = configure()
+    for text in STYLING[:20] + BILLING[:20]:
+        record_check(serve(text, "fast"), text in STYLING)
+    notes = run("fit", "--config", config, "--json")["held_out"]["notes"]
+    assert [note.split()[0] for note in notes if "assumed" in note] == ["deep"]

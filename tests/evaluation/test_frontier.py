@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.cells import cell_len
+from scipy.stats import binomtest
 
 from gearshift.analysis.charts import as_svg, frontier_chart
 from gearshift.analysis.frontier import frontier_of, last_frontier
@@ -97,3 +99,28 @@ def test_the_frontier_is_what_nothing_beats(pairs):
     unbeaten = {p for p in pairs if not any(o != p and o[0] >= p[0] and o[1] <= p[1] for o in pairs)}
     assert [(p.score, p.cost) for p in found.models if p.on_frontier] == sorted(unbeaten)
     assert [name for name in found.frontier if name in found.tiers.values()] == list(found.tiers.values())
+
+
+@pytest.mark.parametrize(("source", "whole"), [("matrix", 1), ("rates", 1), ("percentages", 100)])
+def test_a_clean_sweep_is_not_certainty(run, source, whole):
+    Path("t.csv").write_text(f"model,score,cost,tasks\nnone,0,1,40\nhalf,{whole / 2},2,40\nall,{whole},3,40\n")
+    rows = [task(f"task {i}", none=(0, 1), half=(i % 2, 2), all=(1, 3)) for i in range(40)]
+    found = run("frontier", write(rows) if source == "matrix" else "t.csv", "--json")
+    for point, solved in zip(found["models"], (0, 20, 40), strict=True):
+        wilson = binomtest(solved, 40).proportion_ci(method="wilson")
+        assert point["score_interval"] == pytest.approx([whole * end for end in wilson], abs=1e-6)
+
+
+def test_a_leaderboards_names_give_model_and_reasoning(run):
+    Path("t.csv").write_text("model,score,cost\nGPT-5 mini (low),50,1\nOwn (v2),60,3\nGPT-5 (high),70,9\n")
+    tiers = Config.model_validate(tomllib.loads(run("frontier", "t.csv", "--json")["config"])).build_tiers()
+    expected = [("openai:gpt-5-mini", "low"), ("Own (v2)", None), ("openai:gpt-5", "high")]
+    assert [(tier.model, tier.reasoning) for tier in tiers] == expected
+
+
+def test_wide_letters_keep_the_columns_in_line(run):
+    Path("t.csv").write_text("model,score,cost\n通义千问,50,1\nlarge,70,9\n", encoding="utf-8")
+    header, *rows = run("frontier", "t.csv").splitlines()[:3]
+    assert {cell_len(row[: row.index(tier)]) for row, tier in zip(rows, ("fast", "perf"), strict=True)} == {
+        header.index("tier")
+    }

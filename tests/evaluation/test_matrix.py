@@ -41,7 +41,7 @@ def test_trials_of_one_task_are_averaged():
     ("row", "message"),
     [
         (task("x", a=(85, 1)), "line 2: outcomes.a.score is 85.*from 0 to 1"),
-        (task("x", a=(float("nan"), 1)), "line 2: outcomes.a.score"),
+        (task("x", a=(float("inf"), 1)), "line 2: outcomes.a.score"),
         (task("x", a=(1, -1)), "line 2: outcomes.a.cost"),
         ({"prompt": "x"}, "line 2: outcomes is missing"),
         ("text", "line 2: .*expected an object"),
@@ -65,3 +65,15 @@ def test_no_prompt_or_group_is_on_both_sides_of_a_fold(by_group):
     keys, folds = np.array(matrix.groups if by_group else matrix.prompts), matrix.folds(by_group=by_group)
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(400))
     assert not any(set(keys[train]) & set(keys[test]) for train, test in folds)
+
+
+def test_a_data_frames_nan_is_unknown():
+    matrix = read_matrix(write([task("one", a=(1, np.nan), b=(np.nan, 2)), task("two", a=(0, 1), b=(1, 2))]))
+    np.testing.assert_equal((matrix.scores, matrix.costs), ([[1, np.nan], [0, 1]], [[np.nan, np.nan], [1, 2]]))
+
+
+def test_letter_case_makes_no_other_model_or_group():
+    Path("m.csv").write_text("id,group,model,score\n1,Shop,Small,1\n2,shop,small,0\n3,web,SMALL,1\n")
+    matrix = read_matrix("m.csv")
+    assert matrix.models == ["Small"]
+    assert sorted(test.tolist() for _, test in matrix.folds(by_group=True)) == [[0, 1], [2]]

@@ -81,7 +81,9 @@ def cost_coverage(runs, threads, sigma=1.0):
     truth = {"median": 1, "mean": np.exp(sigma**2 / 2), "p90": np.exp(1.2815516 * sigma)}
     hits = dict.fromkeys(STATISTICS, 0)
     for seed in range(runs):
-        for name, found in bootstrap(np.random.default_rng(seed).lognormal(0, sigma, threads), None, 0).items():
+        for name, found in bootstrap(
+            np.random.default_rng(seed).lognormal(0, sigma, threads), None, runs + seed
+        ).items():
             low, high = found.estimate().interval
             hits[name] += low <= truth[name] <= high
     return {name: count / runs for name, count in hits.items()}

@@ -71,7 +71,7 @@ def test_from_recorded_threads_and_outcomes(database):
 
 def test_before_any_thread():
     configured("[experiments.x]")
-    assert cli("experiment", "report").stdout.startswith("Not known yet: no thread has been recorded")
+    assert cli("experiment", "report").stdout == "Not known yet: neither arm has any threads.\n"
     with pytest.raises(ConfigError, match="no experiment named 'y' is declared; name one of x"):
         report("y")
 

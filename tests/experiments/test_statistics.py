@@ -83,9 +83,8 @@ def test_the_bootstrap_agrees_with_scipys(threads):
     costs = np.random.default_rng(0).lognormal(0, 1, threads)
     found = bootstrap(costs, None, 0)
     for name, statistic in {"mean": np.mean, "median": np.median, "p90": lambda x: np.quantile(x, 0.9)}.items():
-        low, high = stats.bootstrap(
-            [costs], statistic, n_resamples=1500, method="percentile", rng=0
-        ).confidence_interval
+        method = "BCa" if name == "mean" and threads < 1000 else "percentile"  # skew matters less as threads grow
+        low, high = stats.bootstrap([costs], statistic, n_resamples=1500, method=method, rng=0).confidence_interval
         assert found[name].value == approx(statistic(costs))
         assert found[name].estimate().interval == approx((low, high), abs=0.15 * (high - low))
 
@@ -95,3 +94,24 @@ def test_copies_of_a_users_thread_do_not_narrow_the_bootstrap():
     alone, copied = bootstrap(costs, None, 0), bootstrap(costs.repeat(30), np.arange(80).repeat(30), 0)
     for name in alone:
         assert copied[name].estimate().interval == approx(alone[name].estimate().interval, rel=0.1)
+
+
+def test_a_skewed_mean_gets_the_bootstrap_t():
+    random = np.random.default_rng(1)
+    costs = random.lognormal(0, 1, 40)
+    resamples = random.choice(costs, (20_000, 40))
+    t = (resamples.mean(axis=1) - costs.mean()) / stats.sem(resamples, axis=1)
+    expected = costs.mean() - np.quantile(t, [0.975, 0.025]) * stats.sem(costs)
+    assert bootstrap(costs, None, 0)["mean"].estimate().interval == approx(expected, rel=0.03)
+
+
+def test_a_small_arms_p90_reaches_its_dearest_thread():
+    """One time in 24, all of 30 costs are below the true p90, and one time in 5, all but one are."""
+    assert bootstrap(np.arange(1.0, 31), None, 0)["p90"].estimate().interval[1] == 30
+    assert sim.cost_coverage(60, 30)["p90"] > 0.88
+
+
+@pytest.mark.parametrize("costs", [[2] * 40, [1, 3], [0] * 39 + [50], [*np.linspace(0.1, 1, 39), 5000]])
+def test_a_mean_costs_interval_stays_among_the_costs(costs):
+    low, high = bootstrap(np.array(costs, float), None, 0)["mean"].estimate().interval
+    assert min(costs) - 1e-9 <= low <= np.mean(costs) <= high <= max(costs) + 1e-9

@@ -110,3 +110,14 @@ def test_an_empty_ledger_and_a_tier_without_a_price_are_refused():
     Path("own.toml").write_text('[tiers.only]\nmodel = "openai-chat:house"')
     with pytest.raises(ConfigError, match="tier only has no listed price"):
         answer("reprice", "--config", "own.toml")
+
+
+def test_the_cache_at_its_best_is_never_dearer():
+    record((0, 100, 0))
+    bill = replay("big").routed
+    assert (bill.cost, bill.best_cache_cost) == pytest.approx((1050, 1050))  # a write that is never read costs 200
+
+
+def test_an_unknown_recorded_bill_names_its_cause():
+    imported({"prompt": EASY, "model": "home-made", "input_tokens": 5, "output_tokens": 1})
+    assert "The recorded bill is unknown. No price is known for home-made." in shown("reprice")

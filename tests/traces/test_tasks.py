@@ -109,7 +109,10 @@ def test_the_draft_is_configuration_that_keeps_the_users_tiers():
     answer("tasks", "--config", "own.toml", "--draft", "draft.toml")
     small, big = load_config("draft.toml").build_tiers()
     assert (small.name, small.price.output, set(small.examples)) == ("my small", 2, {EASY, awkward})
-    assert big.examples == [HARD] and big.criteria == BUILT_IN[types()["b"]].description
+    assert (big.examples, big.criteria) == ([HARD], "")  # one thread says nothing of its type
+    imported(conversation("d", HARD), conversation("e", HARD))
+    answer("tasks", "--config", "own.toml", "--draft", "more.toml")
+    assert load_config("more.toml").build_tiers()[1].criteria == BUILT_IN[types()["b"]].description
     assert Router.load("draft.toml").thread().route_sync([{"role": "user", "content": EASY}]).tier == "my small"
     with pytest.raises(InputError, match="exists already"):
         answer("tasks", "--draft", "own.toml")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import math
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
@@ -23,6 +23,7 @@ USEFUL = 0.6
 STEP = 1.5
 """Each tier should cost at least this many times the one below."""
 _KEPT = "frontier.json"
+_WITH_EFFORT = re.compile(rf"(.+)(?:@| \()({'|'.join(get_args(Reasoning))})\)?")  # o3@high, or GPT-5 (high)
 _TWO_TIERS = "Look-ups, chores, and everyday fixes and features"
 
 
@@ -63,7 +64,7 @@ class Frontier:
 
 
 def frontier_of(standings: Standings, source: str | None = None) -> Frontier:
-    standings, notes = _with_errors(standings), list(standings.notes)
+    notes = list(standings.notes)
     stated = {each.model: each for each in standings.models}
     points = [
         Point(s.model, s.score, s.cost, s.tasks) for s in stated.values() if s.score is not None and s.cost is not None
@@ -103,27 +104,13 @@ def last_frontier() -> Frontier | None:
         return None
 
 
-def _with_errors(standings: Standings) -> Standings:
-    """A pass rate over a known number of tasks has a binomial error."""
-    whole = 1 if all((each.score or 0) <= 1 for each in standings.models) else 100
-    models = [
-        each.model_copy(update={"stderr": math.sqrt(each.score * (whole - each.score) / each.tasks)})
-        if each.stderr is None and each.tasks and each.score is not None and 0 <= each.score <= whole
-        else each
-        for each in standings.models
-    ]
-    return replace(standings, models=models)
-
-
 def _judged(point: Point, edge: list[Point], standings: Standings, stated: dict[str, Standing]) -> Point:
     own = stated[point.model]
     point = replace(point, on_frontier=point in edge)
-    if (margin := standings.margin(own)) is None:
+    if (bounds := standings.interval(own)) is None:
         return point
     higher = [other for other in edge if other.score >= point.score and other.model != point.model]
     alike = [o.model for o in higher if o.score - point.score <= (standings.margin(own, stated[o.model]) or 0)]
-    low, high = point.score - margin, point.score + margin
-    bounds = (max(0.0, low), min(1.0, high)) if standings.by_task else (low, high)
     return replace(point, score_interval=bounds, within_noise_of=alike)
 
 
@@ -150,9 +137,7 @@ def _config(tiers: dict[str, str]) -> str:
         criteria[DEFAULT_TIERS[0].name] = _TWO_TIERS
     sections = []
     for name, listed in tiers.items():
-        model, _, effort = listed.rpartition("@")
-        if effort not in get_args(Reasoning):
-            model, effort = listed, ""
+        model, effort = found.groups() if (found := _WITH_EFFORT.fullmatch(listed)) else (listed, "")
         served = _served_as(model)
         lines = [
             f"[tiers.{name}]",
@@ -170,7 +155,7 @@ def _served_as(model: str) -> str | None:
     if ":" in model:
         return model
     try:
-        provider, info = get_snapshot().find_provider_model(model, None, None, None)
+        provider, info = get_snapshot().find_provider_model(model.replace(" ", "-"), None, None, None)
     except LookupError:
         return None
     # Its matching is by prefix, which would turn a newer model into an older one.

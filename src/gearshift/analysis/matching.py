@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from gearshift.config import Config
 from gearshift.routing.tiers import Tier
 
-_DATE = re.compile(r"-\d{4}-?\d\d-?\d\d$")
+_DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 
 
 def model_for(tier: Tier, models: Sequence[str]) -> str | None:
     """The one model that is this tier: by its name, or its model with or without provider, date and reasoning."""
     for wanted in (tier.name, f"{tier.model_name}@{tier.reasoning}", tier.model_name):
-        for spell in (str, _bare):
+        for spell in (str, _loosely):
             if len(found := [model for model in models if spell(model) == spell(wanted)]) == 1:
                 return found[0]
     return None
@@ -33,5 +34,14 @@ def with_tiers(config: Config, names: Sequence[str]) -> Config:
     return config.model_copy(update={"model": None, "router": router, "tiers": tiers, "experiments": {}})
 
 
-def _bare(model: str) -> str:
-    return _DATE.sub("", re.sub(r"[\s._]", "-", model.split(":", 1)[-1].rpartition("/")[2].casefold()))
+def encoder_of(config: Config) -> Path | None:
+    return config.locate(config.decider.encoder) if config.decider.encoder else None
+
+
+def bare_name(model: str) -> str:
+    """A model's name without its provider, path or date."""
+    return _DATE.sub("", model.split(":", 1)[-1].rpartition("/")[2]).lower()
+
+
+def _loosely(model: str) -> str:
+    return bare_name(re.sub(r"[\s._]", "-", model))

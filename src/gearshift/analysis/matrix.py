@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from gearshift.cells import fold
 from gearshift.errors import InputError
-from gearshift.files import json_records, open_text
-from gearshift.tables import column_name, open_table
+from gearshift.files import json_records
+from gearshift.tables import column_name, is_json, open_table
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
@@ -41,7 +42,8 @@ class Record(BaseModel):
     def _fold_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {key.strip().lower(): None if value == "" else value for key, value in data.items()}
+        # Data frames write NaN for what is missing.
+        return {key.strip().lower(): None if value == "" or value != value else value for key, value in data.items()}
 
 
 class Outcome(Record):
@@ -106,7 +108,7 @@ class Matrix:
     def group_names(self) -> list[str]:
         if None in self.groups:
             raise InputError(f"--by-group needs a `group` on every task, and {self.groups.count(None):,} have none")
-        return [group or "" for group in self.groups]
+        return [fold(group or "") for group in self.groups]
 
     def folds(self, count: int = 5, by_group: bool = False, seed: int = 0) -> Folds:
         """Random folds. Rows with one prompt stay together, or with `by_group` rows of one group."""
@@ -115,8 +117,8 @@ class Matrix:
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         if len(numbers) < 2:
             raise InputError(f"cross-validation needs two or more different {'groups' if by_group else 'tasks'}")
-        fold = (np.random.default_rng(seed).permutation(len(numbers)) % count)[[numbers[key] for key in keys]]
-        return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(min(count, len(numbers)))]
+        part = (np.random.default_rng(seed).permutation(len(numbers)) % count)[[numbers[key] for key in keys]]
+        return [(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in range(min(count, len(numbers)))]
 
 
 def known_mean(values: Floats) -> Floats:
@@ -126,14 +128,6 @@ def known_mean(values: Floats) -> Floats:
 
 def known(value: Any) -> float | None:
     return None if np.isnan(value) else float(value)
-
-
-def is_json(path: str | Path) -> bool:
-    named = Path(path).suffix.lower() in (".json", ".jsonl")
-    if named or not Path(path).is_file():  # a pipe can be read only once
-        return True
-    with open_text(path) as file:
-        return file.read(4_096).lstrip()[:1] in ("{", "[")
 
 
 def records(path: str | Path, kind: type[R]) -> Iterator[tuple[str, R]]:
@@ -162,6 +156,7 @@ def read_matrix(path: str | Path) -> Matrix:
     """From JSON, a task a line; or from a table with a row for each task and model. Repeated trials are averaged."""
     tasks: dict[str, Task] = {}
     trials: dict[str, dict[str, list[Outcome]]] = {}
+    spellings: dict[str, str] = {}
     for place, task in records(path, Task) if is_json(path) else _table_tasks(path):
         first = tasks.setdefault(key := task.id or place, task)
         if task.prompt and first.prompt and task.prompt.split() != first.prompt.split():
@@ -169,7 +164,8 @@ def read_matrix(path: str | Path) -> Matrix:
         first.prompt, first.group = first.prompt or task.prompt, first.group or task.group
         for model, outcome in task.outcomes.items():
             if outcome and outcome.score is not None:
-                trials.setdefault(" ".join(model.split()), {}).setdefault(key, []).append(outcome)
+                name = " ".join(model.split())
+                trials.setdefault(spellings.setdefault(name.casefold(), name), {}).setdefault(key, []).append(outcome)
         if len(tasks) > MAX_TASKS or len(trials) > MAX_MODELS:
             raise InputError(f"{path} is over the limit of {MAX_TASKS:,} tasks or {MAX_MODELS:,} models; take a sample")
     if not trials:

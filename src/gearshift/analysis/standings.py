@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,10 +13,11 @@ import numpy as np
 from pydantic import AfterValidator, Field
 from scipy import stats
 
-from gearshift.analysis.matrix import MAX_MODELS, Floats, Matrix, Record, is_json, read_matrix, validated
+from gearshift.analysis.matrix import MAX_MODELS, Floats, Matrix, Record, read_matrix, validated
+from gearshift.analysis.rates import Z95, rate_interval
 from gearshift.errors import InputError
 from gearshift.files import json_records
-from gearshift.tables import column_name, open_table
+from gearshift.tables import column_name, is_json, open_table
 
 _NAMES = ["model", "model_name", "name", "slug", "tier"]
 _WORDS = {
@@ -41,14 +44,37 @@ class Standings:
     by_task: dict[str, Floats] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def interval(self, one: Standing) -> tuple[float, float] | None:
+        """The 95% interval of a score. None if the source cannot tell."""
+        if one.score is None or (margin := self.margin(one)) is None:
+            return None
+        if one.tasks and self._is_pass_rate(one):
+            return rate_interval(one.score, one.tasks, self._whole)
+        low, high = one.score - margin, one.score + margin
+        return (max(0.0, low), min(1.0, high)) if self.by_task else (low, high)
+
     def margin(self, one: Standing, other: Standing | None = None) -> float | None:
         """Half the 95% interval of a score, or of the difference between two. None if the source cannot tell."""
         if not self.by_task:
-            errors = [each.stderr for each in (one, other) if each]
-            return None if None in errors else 1.96 * float(np.linalg.norm(np.array(errors)))
+            errors = [self._error(each) for each in (one, other) if each]
+            return None if None in errors else Z95 * float(np.linalg.norm(np.array(errors)))
         values = self.by_task[one.model] - (self.by_task[other.model] if other else 0)
         values = values[~np.isnan(values)]
         return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)) if len(values) > 1 else 1.0
+
+    @cached_property
+    def _whole(self) -> int:
+        return 1 if all((each.score or 0) <= 1 for each in self.models) else 100
+
+    def _is_pass_rate(self, one: Standing) -> bool:
+        if self.by_task:
+            return not np.nansum(self.by_task[one.model] % 1)
+        return one.stderr is None and one.score is not None and 0 <= one.score <= self._whole
+
+    def _error(self, one: Standing) -> float | None:
+        if one.tasks and one.score is not None and self._is_pass_rate(one):
+            return math.sqrt(one.score * (self._whole - one.score) / one.tasks)
+        return one.stderr
 
 
 def standings_of(matrix: Matrix) -> Standings:

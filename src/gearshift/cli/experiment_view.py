@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
-
-from rich.cells import cell_len
 
 from gearshift.analysis.experiments.comparison import Metric
 from gearshift.analysis.experiments.costs import STATISTICS, Estimate
 from gearshift.analysis.experiments.report import Comparison, Report
 from gearshift.analysis.experiments.verdict import change, level
+from gearshift.cli.reports import table_lines
 from gearshift.cli.shared import dollars, printable
 
 
 def show(report: Report) -> None:
     comparisons: list[Comparison] = [report, *report.others]
-    blocks = [
-        [comparison.summary for comparison in comparisons],
-        _notices(report),
-        _table(_arms(report)),
-        *(_table(rows(report, comparison)) for comparison in comparisons for rows in (_metrics, _costs)),
-        _table(_tiers(report)),
-        _comments(report),
-        ["Differences in rates are in points. 95% and p hold for a single look; the verdict uses `any look`."],
-    ]
+    blocks: list[Iterable[str]] = [[comparison.summary for comparison in comparisons], _notices(report)]
+    if any(arm.threads for arm in report.arms.values()):
+        blocks += [
+            table_lines(_arms(report)),
+            *(table_lines(rows(report, comparison)) for comparison in comparisons for rows in (_metrics, _costs)),
+            table_lines(_tiers(report), words=(0, 1)),
+            _comments(report),
+            ["Differences in rates are in points. 95% and p hold for a single look; the verdict uses `any look`."],
+        ]
     texts = ("\n".join(printable(line).replace("\n", " ") for line in block) for block in blocks)
     print("\n\n".join(filter(None, texts)))
-
-
-def _table(rows: Iterable[Sequence[str]]) -> list[str]:
-    """Plain columns that are never cut short or wrapped, so that the report can be mailed or pasted."""
-    rows = list(rows)
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(text + " " * (w - cell_len(text)) for text, w in zip(row, widths, strict=True)) for row in rows]
-    return [line.rstrip() for line in lines] if len(rows) > 1 else []
 
 
 def _notices(report: Report) -> Iterator[str]:
@@ -80,7 +71,7 @@ def _costs(report: Report, comparison: Comparison) -> Iterator[list[str]]:
 
 
 def _tiers(report: Report) -> Iterator[list[str]]:
-    yield ["arm", "main tier", "threads", "median cost", "median latency"]
+    yield ["arm", "main tier", "share", "median cost", "median latency"]
     for name, arm in report.arms.items():
         for tier, served in arm.tiers.items():
             seconds = "unknown" if served.median_seconds is None else f"{served.median_seconds:,.1f} s"

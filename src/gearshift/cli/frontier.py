@@ -63,6 +63,6 @@ def _show(frontier: Frontier, everything: bool) -> None:
         for point in frontier.models
         if point.on_frontier or everything
     ]
-    print_table(["model", "score", "95% interval", "cost", "tier", "within noise of"], rows)
+    print_table(["model", "score", "95% interval", "cost", "tier", "within noise of"], rows, words=(0, 4, 5))
     counts = f"{len(frontier.frontier)} of {len(frontier.models)} models are on the frontier"
     print_lines([f"{counts} of {frontier.score_name.lower()} against {frontier.cost_name.lower()}.", *frontier.notes])

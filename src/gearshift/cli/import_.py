@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gearshift.cli.progress import counting
-from gearshift.cli.reports import counted
+from gearshift.cli.reports import counted, unpriced
 from gearshift.cli.shared import ConfigOption, JsonOption, dollars, needs_extra, print_json, printable
 from gearshift.errors import InputError
 
@@ -60,6 +60,5 @@ def _report(added: Added) -> list[str]:
     if added.calls_without_usage > 0:
         lines.append(f"Token counts are missing from {counted(added.calls_without_usage, 'call')}.")
     if added.unpriced_models:
-        names = ", ".join(added.unpriced_models[:5])
-        lines.append(f"No price is known for {names}. Give a tier that model and a price, and import again.")
+        lines.append(unpriced(added.unpriced_models))
     return [*lines, "Next: `gearshift tasks` shows the mix, and `gearshift reprice` the bill under your tiers."]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gearshift.cli.progress import counting
-from gearshift.cli.reports import NO_THREADS, DaysOption, counted, print_table, since
+from gearshift.cli.reports import NO_THREADS, DaysOption, counted, print_table, since, unpriced
 from gearshift.cli.shared import ConfigOption, JsonOption, dollars, print_json, printable
 from gearshift.errors import InputError
 
@@ -57,6 +57,8 @@ def _notes(result: Repricing) -> Iterator[str]:
     routed = result.routed
     yield f"\nCalls by tier: {_counts(routed.calls)}. Reasons: {_counts(result.reasons)}."
     yield f"Switches of tier: {routed.switches:,}, which cost {dollars(routed.switching_cost)} in cold reads."
+    if result.unpriced_models:
+        yield f"The recorded bill is unknown. {unpriced(result.unpriced_models)}"
     if result.decider_cost != 0:
         yield f"The decider: {dollars(result.decider_cost)}, {'in' if result.decider_cost else 'left out of'} the bill."
     if not result.cache_read_tokens:

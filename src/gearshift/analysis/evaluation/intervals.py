@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gearshift.analysis.matrix import Floats, Matrix
+from gearshift.analysis.rates import rate_interval
 
 RESAMPLES = 1_000
 Interval = tuple[float, float]
@@ -24,6 +25,11 @@ class Bootstrap:
     def means(self, values: Floats) -> Floats:
         """The mean of the tasks as they are, then of each resample."""
         return self._sums(values) / self._sizes
+
+    def score_interval(self, means: Floats) -> Interval | None:
+        """When every task passed, or none, so does every resample; Wilson's interval then says what is left open."""
+        bounds = interval(means)
+        return rate_interval(bounds[0], self._draws.shape[1]) if bounds and bounds in ((0, 0), (1, 1)) else bounds
 
     def _sums(self, values: Floats) -> Floats:
         return np.asarray(np.einsum("ru,u->r", self._draws, np.bincount(self._units, values)))

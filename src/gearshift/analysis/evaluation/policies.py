@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
@@ -92,16 +91,18 @@ def chosen_cascade(
     return score, cost, chains
 
 
-def random_mix(scores: Sequence[Floats], efforts: Sequence[Floats], budget: Floats) -> Floats:
-    """The score of the best blind mix of tiers that costs `budget`. Each array holds one mean for each resample."""
-    budget = np.clip(budget, np.min(efforts, axis=0), np.max(efforts, axis=0))
-    best = np.full(len(budget), -np.inf)
+def random_mix(scores: Floats, efforts: Floats, budget: Floats) -> Floats:
+    """Each tier's share of the best blind mix that costs `budget`. Rows are tiers, and columns resamples."""
+    budget = np.clip(budget, efforts.min(axis=0), efforts.max(axis=0))
+    best, shares = np.full(len(budget), -np.inf), np.zeros(scores.shape)
     for one, other in combinations(range(len(scores)), 2):
-        gap = efforts[other] - efforts[one]
-        share = np.divide(budget - efforts[one], gap, out=1.0 * (scores[other] > scores[one]), where=gap != 0)
-        possible = (budget - efforts[one]) * (budget - efforts[other]) <= 0
-        best = np.maximum(best, np.where(possible, scores[one] + share * (scores[other] - scores[one]), -np.inf))
-    return best
+        gap, mix = efforts[other] - efforts[one], np.zeros(scores.shape)
+        mix[other] = np.divide(budget - efforts[one], gap, out=1.0 * (scores[other] > scores[one]), where=gap != 0)
+        mix[one] = 1 - mix[other]
+        score = (mix * scores).sum(axis=0)
+        better = ((budget - efforts[one]) * (budget - efforts[other]) <= 0) & (score > best)
+        best, shares = np.where(better, score, best), np.where(better, mix, shares)
+    return shares
 
 
 def gain_recovered(need: Floats, gain: Floats) -> Floats:

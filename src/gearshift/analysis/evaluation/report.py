@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from gearshift.analysis.evaluation.intervals import Bootstrap, Interval, interva
 from gearshift.analysis.evaluation.policies import SimulatedCheck
 from gearshift.analysis.evaluation.routers import Routed, route_all, route_by, router_for
 from gearshift.analysis.evaluation.selection import Selection
-from gearshift.analysis.fitting.learning import Plan, Progress, cross_validate, fingerprint, quiet, read_all
+from gearshift.analysis.fitting.learning import Plan, cross_validate, fingerprint, read_all
 from gearshift.analysis.matrix import Floats, Matrix, known
+from gearshift.analysis.progress import Progress, quiet
 from gearshift.config import Config
 from gearshift.deciders.features import Features
 from gearshift.deciders.fitted import Fitted
@@ -38,8 +40,11 @@ class Figures:
     simulated: bool = False
 
     @classmethod
-    def of(cls, scores: Floats, costs: Floats, label: str = "", simulated: bool = False) -> Figures:
-        return cls(float(scores[0]), known(costs[0]), interval(scores), interval(costs), label, simulated)
+    def of(cls, bootstrap: Bootstrap, score: Floats, cost: Floats, label: str = "", simulated: bool = False) -> Figures:
+        """From each task's score and cost."""
+        scores, costs = bootstrap.means(score), bootstrap.means(cost)
+        bounds = bootstrap.score_interval(scores), interval(costs)
+        return cls(float(scores[0]), known(costs[0]), *bounds, label, simulated)
 
 
 @dataclass(frozen=True)
@@ -88,9 +93,9 @@ def evaluate(
     if selection.proposed and not np.isnan(matrix.costs).any() and not np.isnan(selection.whole.scores).any():
         folds = selection.whole.folds(plan.folds, plan.by_group, plan.seed)
         score, cost, chains = policies.chosen_cascade(selection.whole, check, plan.max_loss, folds)
-        means = Bootstrap(selection.whole, plan.by_group, plan.seed).means
+        bootstrap = Bootstrap(selection.whole, plan.by_group, plan.seed)
         label = f"{_described(check)}; tiers chosen on training folds"
-        report.policies["cascade-chosen"] = Figures.of(means(score), means(cost), label, simulated=True)
+        report.policies["cascade-chosen"] = Figures.of(bootstrap, score, cost, label, simulated=True)
         notes.append(f"cascade-chosen most often used {', then '.join(max(chains, key=chains.count))}.")
     if (matrix.scores % 1).any():
         notes.append("The cascade reads scores as chances and makes several attempts, so it can beat the oracle's one.")
@@ -104,30 +109,28 @@ def held_out(matrix: Matrix, features: Sequence[Features], like: Router, plan: P
 
 
 def summarise(matrix: Matrix, routed: Routed, plan: Plan, method: str, check: SimulatedCheck = CHECKS[0]) -> Report:
-    means = Bootstrap(matrix, plan.by_group, plan.seed).means
-    priced = not np.isnan(matrix.costs).any()
+    bootstrap = Bootstrap(matrix, plan.by_group, plan.seed)
+    means, priced = bootstrap.means, not np.isnan(matrix.costs).any()
     run, best = policies.picked(matrix, routed.picks), policies.oracle(matrix)
-    score, cost = means(run.score), means(run.cost + routed.fees)
-    scores, efforts = [*map(means, matrix.scores.T)], [*map(means, matrix.effort.T)]
-    budget = cost if priced else means(run.effort)
-    mix = policies.random_mix(scores, efforts, budget)
-    mix_cost = np.clip(cost, np.min(efforts, axis=0), np.max(efforts, axis=0)) if priced else cost * np.nan
+    scores, efforts = (np.array([*map(means, values.T)]) for values in (matrix.scores, matrix.effort))
+    shares = policies.random_mix(scores, efforts, means(run.effort + priced * routed.fees))
+    # The lead is over a mix that is matched to the router's cost in each resample. The row shown is one fixed mix.
+    lead, mix = means(run.score) - (shares * scores).sum(axis=0), shares[:, 0]
 
-    figures = {name: Figures.of(scores[t], means(matrix.costs[:, t])) for t, name in enumerate(matrix.models)}
-    figures["random"] = Figures.of(
-        mix, mix_cost, f"the best blind mix at the router's {'cost' if priced else 'mean tier'}"
-    )
-    figures["router"] = Figures.of(score, cost)
+    of = partial(Figures.of, bootstrap)
+    figures = {name: of(matrix.scores[:, tier], matrix.costs[:, tier]) for tier, name in enumerate(matrix.models)}
+    label = f"the best blind mix at the router's {'cost' if priced else 'mean tier'}"
+    figures["random"] = of(matrix.scores @ mix, matrix.costs @ mix, label)
+    figures["router"] = of(run.score, run.cost + routed.fees)
     for each in dict.fromkeys([check, *CHECKS]):
         name = "cascade" if each == check else f"cascade-{100 * each.catch:g}-{100 * each.false_alarm:g}"
-        expected = policies.cascade(matrix.scores, matrix.costs, each)
-        figures[name] = Figures.of(means(expected[0]), means(expected[1]), _described(each), simulated=True)
-    figures["oracle"] = Figures.of(means(best.score), means(best.cost), "the best tier for each task, in hindsight")
+        figures[name] = of(*policies.cascade(matrix.scores, matrix.costs, each), _described(each), simulated=True)
+    figures["oracle"] = of(best.score, best.cost, "the best tier for each task, in hindsight")
 
     gain = matrix.scores[:, -1] - matrix.scores[:, 0]
     gap = means(gain)
     apgr = means(policies.gain_recovered(routed.need, gain)) / np.where(gap > 1e-9, gap, np.nan)
-    beats = len(matrix) >= FEW and is_positive(score - mix)
+    beats = len(matrix) >= FEW and is_positive(lead)
     return Report(
         tasks=len(matrix),
         tiers=matrix.models,
@@ -136,10 +139,10 @@ def summarise(matrix: Matrix, routed: Routed, plan: Plan, method: str, check: Si
         shares={name: float(np.mean(routed.picks == tier)) for tier, name in enumerate(matrix.models)},
         apgr=known(apgr[0]),
         apgr_interval=interval(apgr),
-        over_random=float(score[0] - mix[0]),
-        over_random_interval=interval(score - mix),
+        over_random=float(lead[0]),
+        over_random_interval=interval(lead),
         beats_random=beats,
-        verdict=_verdict(score - mix, beats, "cost" if priced else "share of calls"),
+        verdict=_verdict(lead, beats, "cost" if priced else "share of calls"),
         curve=[
             {"share": share, "score": float(point.score.mean()), "cost": known(point.cost.mean())}
             for share, point in policies.sweep(matrix, routed.need)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from gearshift.analysis.fitting.learning import Progress, quiet
 from gearshift.analysis.matrix import Floats, Rows
+from gearshift.analysis.progress import Progress, quiet
 from gearshift.config import Config
 from gearshift.errors import CapabilityError, ConfigError
 from gearshift.router import Router
@@ -79,7 +78,3 @@ def router_for(config: Config, models: Sequence[str]) -> Router:
     if len(tiers) == len(models):
         return Router.load(config, experiments=False)
     return Router.load(config, experiments=False, tiers=[Tier(model, model) for model in models])
-
-
-def encoder_of(config: Config) -> Path | None:
-    return config.locate(config.decider.encoder) if config.decider.encoder else None

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gearshift.analysis.evaluation.routers import encoder_of
 from gearshift.analysis.frontier import frontier_of
-from gearshift.analysis.matching import configured_models
+from gearshift.analysis.matching import configured_models, encoder_of
 from gearshift.analysis.matrix import Matrix, known_mean
 from gearshift.analysis.standings import standings_of
 from gearshift.config import Config

@@ -114,7 +114,7 @@ class Pair:
     def _lack(self) -> str:
         name, arms = self.plan.metric, (self.arm, self.plan.control)
         if empty := [arm for arm, side in zip(arms, self.sides, strict=True) if not side.any()]:
-            return f"no thread has been recorded in {' or '.join(empty)}"
+            return f"the arm {empty[0]} has no threads" if len(empty) == 1 else "neither arm has any threads"
         have = [other for other, values in self.threads.metrics.items() if not np.isnan(values).all()]
         if name not in have:
             cause = "no pull request is linked, so " if name in PULL_REQUEST_METRICS else ""

@@ -58,7 +58,7 @@ def bootstrap(costs: Floats, users: Codes | None, seed: int) -> dict[str, Resamp
     picks = random.integers(len(sizes), size=(RESAMPLES, len(sizes)))
     weights = np.array([np.bincount(row, minlength=len(sizes)) for row in picks], float)
     draws = {name: _quantiles(costs, group, weights, share) for name, share in _QUANTILES.items()}
-    draws["mean"] = weights @ np.bincount(group, costs) / (weights @ sizes)
+    draws["mean"] = _means(costs, group, weights)
     return {name: Resampled(float(values[name]), draws[name]) for name in STATISTICS}
 
 
@@ -70,6 +70,18 @@ def _groups(costs: Floats, users: Codes | None, random: np.random.Generator) -> 
     return np.asarray(random.permutation(len(rank))[rank[users]] % GROUPS)
 
 
+def _means(costs: Floats, group: Codes, weights: Floats) -> Floats:
+    """The bootstrap-t. Costs are skewed, so the resamples' own means reach too little above the sample's."""
+    mean, sizes = costs.mean(), np.bincount(group)
+    excess = np.bincount(group, costs - mean)
+    shift = weights @ excess / (weights @ sizes)
+    squares = weights @ excess**2 - 2 * shift * (weights @ (excess * sizes)) + shift**2 * (weights @ sizes**2)
+    if squares.min() <= 1e-12 * (excess @ excess):  # some resample has one cost only, and so no standard error
+        return np.asarray(mean + shift)
+    t = shift * (weights @ sizes) / np.sqrt(squares)
+    return np.asarray(np.clip(mean - t * np.linalg.norm(excess) / len(costs), mean + shift.min(), costs.max()))
+
+
 def _quantiles(costs: Floats, group: Codes, weights: Floats, share: float) -> Floats:
     """A quantile of each resample, found among up to `_GRID` of the sorted costs around the sample's own."""
     sizes = np.bincount(group)
@@ -79,5 +91,6 @@ def _quantiles(costs: Floats, group: Codes, weights: Floats, share: float) -> Fl
     cell = np.searchsorted(ranks, np.arange(ranks[-1] + 1))
     counts = np.bincount(group[: len(cell)] * len(ranks) + cell, minlength=len(sizes) * len(ranks))
     below = weights @ counts.reshape(len(sizes), -1).cumsum(axis=1).astype(float)
-    passed = (below < share * (weights @ sizes)[:, None]).sum(axis=1)
+    # The quantile of n costs lies at rank share * (n + 1). At share * n, a small arm's p90 is mostly too low.
+    passed = (below < share * (weights @ sizes + 1)[:, None]).sum(axis=1)
     return np.asarray(costs[ranks[np.minimum(passed, len(ranks) - 1)]])

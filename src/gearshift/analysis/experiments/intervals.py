@@ -13,11 +13,11 @@ import numpy as np
 from scipy import special
 
 from gearshift.analysis.experiments.threads import Codes, Floats
+from gearshift.analysis.rates import Z95, wilson
 
 Number = Any
 Bounds = tuple[Number, Number]
 ALPHA = 0.05
-Z95 = float(special.ndtri(1 - ALPHA / 2))
 MIN_UNITS = {True: 10, False: 30}
 """In each arm, for a rate and for a mean, before the normal approximation is trusted with a verdict."""
 
@@ -137,10 +137,7 @@ def boundary(size: Number, alpha: float = ALPHA) -> Number:
 
 
 def _wilson(sample: Sample, z: Number) -> Bounds:
-    trials, rate = sample.trials, sample.mean
-    centre = (rate * trials + z**2 / 2) / (trials + z**2)
-    reach = z * np.sqrt(rate * (1 - rate) * trials + z**2 / 4) / (trials + z**2)
-    return centre - reach, centre + reach
+    return wilson(sample.mean, sample.trials, z)
 
 
 def _likelihood(sample: Sample, z: Number) -> Bounds:

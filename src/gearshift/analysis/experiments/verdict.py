@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from gearshift.analysis.experiments.intervals import ALPHA, MIN_UNITS, Z95, Contrast, Number, boundary
+from gearshift.analysis.experiments.intervals import ALPHA, MIN_UNITS, Contrast, Number, boundary
+from gearshift.analysis.rates import Z95
 
 Verdict = Literal["not_worse", "worse", "unknown"]
 

@@ -11,12 +11,13 @@ import numpy as np
 from gearshift.analysis.evaluation.intervals import Bootstrap, is_positive
 from gearshift.analysis.evaluation.policies import picked
 from gearshift.analysis.evaluation.report import FEW, Figures, Report, held_out, points, summarise
-from gearshift.analysis.evaluation.routers import Routed, encoder_of, route_all, router_for
+from gearshift.analysis.evaluation.routers import Routed, route_all, router_for
 from gearshift.analysis.evaluation.selection import Selection
-from gearshift.analysis.fitting.learning import Plan, Progress, learn, quiet, read_all
+from gearshift.analysis.fitting.learning import Plan, learn, read_all
 from gearshift.analysis.fitting.observed import estimate_matrix, read_observations
-from gearshift.analysis.matching import configured_models, with_tiers
+from gearshift.analysis.matching import configured_models, encoder_of, with_tiers
 from gearshift.analysis.matrix import Matrix
+from gearshift.analysis.progress import Progress, quiet
 from gearshift.analysis.saving import check_destination, write_whole
 from gearshift.config import Config
 from gearshift.deciders.features import Features
@@ -53,7 +54,7 @@ def fit_matrix(selection: Selection, config: Config, plan: Plan, progress: Progr
     router, features = router_for(config, matrix.models), read_all(matrix.prompts, selection.encoder, progress)
     configured = configured_models(config, matrix.models) == matrix.models
     if not configured:
-        notes.append(f"The file is for {len(matrix.models)} tiers, in the order {', '.join(matrix.models)}.")
+        notes.append(f"To route by a file fitted here, configure these tiers in order: {', '.join(matrix.models)}.")
     return _contest(matrix, features, router, plan, progress, notes, configured)
 
 
@@ -140,7 +141,8 @@ _NO_SIGNAL = "These requests do not show which need a stronger tier; choose a fi
 
 def _compare(matrix: Matrix, present: Routed, fitted: Routed, plan: Plan) -> tuple[bool, str, dict[str, Figures]]:
     """To win is to be cheaper, or to score higher where that costs no more or the present router loses too much."""
-    means, priced = Bootstrap(matrix, plan.by_group, plan.seed).means, not np.isnan(matrix.costs).any()
+    bootstrap = Bootstrap(matrix, plan.by_group, plan.seed)
+    means, priced = bootstrap.means, not np.isnan(matrix.costs).any()
     old, new = picked(matrix, present.picks), picked(matrix, fitted.picks)
     gain, saving = means(new.score - old.score), means(old.effort + priced * present.fees - new.effort)
     loses_too_much = (matrix.scores[:, -1] - old.score).mean() > plan.max_loss
@@ -151,8 +153,8 @@ def _compare(matrix: Matrix, present: Routed, fitted: Routed, plan: Plan) -> tup
         f"{points(gain)}, {'cheaper' if saving[0] >= 0 else 'dearer'} by {change}."
     )
     compared = {
-        "present": Figures.of(means(old.score), means(old.cost + present.fees)),
-        "fitted": Figures.of(means(new.score), means(new.cost)),
+        "present": Figures.of(bootstrap, old.score, old.cost + present.fees),
+        "fitted": Figures.of(bootstrap, new.score, new.cost),
     }
     return bool(wins), reason, compared
 

@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from gearshift.analysis.fitting.regression import Views, regress
 from gearshift.analysis.matrix import Floats, Folds, Matrix
+from gearshift.analysis.progress import Progress, quiet
 from gearshift.deciders.encoder import published_encoder
 from gearshift.deciders.features import Features, read_features
 from gearshift.deciders.fitted import CERTAIN, Fitted, Head
@@ -26,16 +27,10 @@ from gearshift.errors import InputError
 from gearshift.router import Router
 
 T = TypeVar("T")
-Progress = Callable[[str, int], None]
-"""Hears what is counted, and how many more."""
 _COMBINATIONS = 1_500
 _NEVER = 2 * CERTAIN
 _SEEN = 200
 _ERRORS = 1.645  # a one-sided 95% bound
-
-
-def quiet(what: str, more: int) -> None:
-    """A `Progress` that shows nothing."""
 
 
 @dataclass(frozen=True)

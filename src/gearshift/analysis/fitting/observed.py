@@ -16,10 +16,10 @@ from sklearn.tree import DecisionTreeClassifier
 from sqlalchemy import Select, case, func, select
 
 from gearshift.analysis.evaluation.routers import route_all
-from gearshift.analysis.fitting.learning import Progress
 from gearshift.analysis.fitting.regression import Views, regress
 from gearshift.analysis.matching import model_for
 from gearshift.analysis.matrix import Floats, Matrix, Rows
+from gearshift.analysis.progress import Progress
 from gearshift.deciders.features import Features
 from gearshift.ledger import Ledger
 from gearshift.ledger.schema import links, messages, metrics, pull_requests, ratings, routes, threads
@@ -95,6 +95,11 @@ def estimate_matrix(
         f"an experiment with an arm fixed to {name} would show whether it does."
         for name, share in zip(names, untried, strict=True)
         if share
+    ]
+    notes += [
+        f"{name} had none of these threads, so its score is assumed from the tier below, not measured."
+        for tier, name in enumerate(names)
+        if tier not in given and tier > given.min()
     ]
     return matrix, notes
 

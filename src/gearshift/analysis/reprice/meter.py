@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from gearshift.analysis.traces.prices import bare_name
+from gearshift.analysis.matching import bare_name
 from gearshift.analysis.traces.spans import Span
 from gearshift.routing.cache import Cache
 from gearshift.routing.tiers import Tier
@@ -43,6 +43,7 @@ class Meter:
         self.cache = Cache()
         self.tier: Tier | None = None
         self._model: str | None = None
+        self._paid = self._with_cache = 0.0
 
     def charge(self, call: Span, tier: Tier, now: float) -> Usage:
         assert tier.price
@@ -54,7 +55,11 @@ class Meter:
         usage = self._reading(recorded, read)
         cost = tier.price.cost(usage)
         bill.cost += cost
-        bill.best_cache_cost += tier.price.step(sent, max(read, held), recorded.output_tokens)
+        # Writing to a cache can cost more than it saves, as in a conversation of one call. The best is then not to.
+        before = min(self._paid, self._with_cache)
+        self._paid += cost
+        self._with_cache += tier.price.step(sent, max(read, held), recorded.output_tokens)
+        bill.best_cache_cost += min(self._paid, self._with_cache) - before
         if switched:
             bill.switches += 1
             bill.switching_cost += max(0.0, cost - tier.price.cost(self._reading(recorded, recorded.cache_read_tokens)))

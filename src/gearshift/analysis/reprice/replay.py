@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from gearshift.analysis.progress import Progress, quiet
 from gearshift.analysis.reprice.meter import Bill, Meter
 from gearshift.analysis.traces.recording import extends, strands
 from gearshift.analysis.traces.spans import Span
@@ -42,6 +43,8 @@ class Repricing:
     calls_without_usage: int = 0
     threads_left_out: dict[str, int] = field(default_factory=dict)
     """By cause."""
+    unpriced_models: list[str] = field(default_factory=list)
+    """Those whose recorded calls have no cost."""
 
 
 class Replay:
@@ -58,9 +61,7 @@ class Replay:
                     f"tier {tier.name} has no listed price; give it one, as in price = {{ input = 1, output = 4 }}"
                 )
 
-    def run(
-        self, threads: Iterable[Sequence[Span]], progress: Callable[[str, int], None] = lambda *_: None
-    ) -> Repricing:
+    def run(self, threads: Iterable[Sequence[Span]], progress: Progress = quiet) -> Repricing:
         result = Repricing(fixed={name: Bill() for name in self._tiers})
         left_out: Counter[str] = Counter()
         reasons: Counter[str] = Counter()
@@ -103,6 +104,8 @@ class Replay:
         result.input_tokens += recorded.input_tokens
         result.cache_read_tokens += recorded.cache_read_tokens
         result.recorded_cost = _plus(result.recorded_cost, recorded.cost)
+        unpriced = {call.model or "an unnamed model" for call in measured if call.usage and call.usage.cost is None}
+        result.unpriced_models = sorted({*result.unpriced_models, *unpriced})
         result.decider_cost = _plus(result.decider_cost, deciding.cost)
         result.routed.add(routed)
         for name, bill in fixed.items():

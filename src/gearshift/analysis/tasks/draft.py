@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import and_, select
 
+from gearshift.analysis.matching import encoder_of
 from gearshift.analysis.tasks.mix import Mix, Share, rows_of
 from gearshift.analysis.tasks.types import BUILT_IN, Types
 from gearshift.config import Config
@@ -27,7 +28,7 @@ _SURE = 0.8
 _RARE = 0.02  # a type with a smaller share of the threads is left out of the criteria
 _MOSTLY = 2 / 3  # and so is one that has less of its requests at any one tier
 _LONGEST_EXAMPLE = 240
-_FEWEST_FRUSTRATED = 3
+_FEWEST = 3  # threads that say anything of a type
 _HEAD = """\
 # Drafted by `gearshift tasks` from {threads:,} threads. Edit it, and put it in place of the tiers in gearshift.toml.
 # A model estimated how demanding each request is; no outcome was looked at. The examples are your users' own words.
@@ -47,7 +48,7 @@ class _Request:
 def draft_tiers(ledger: Ledger, mix: Mix, config: Config, types: Types = BUILT_IN, since: float | None = None) -> str:
     """The configuration's tiers as TOML, each given the types that suit it and requests that plainly do."""
     tiers = config.build_tiers()
-    folder = config.locate(config.decider.encoder) if config.decider.encoder else None
+    folder = encoder_of(config)
     requests, homes, text = [], {}, _HEAD.format(threads=mix.all.threads)
     for name, share in mix.types.items():
         rated = [_rate(row, len(tiers), folder) for row in _requests(ledger, name, since)]
@@ -56,7 +57,7 @@ def draft_tiers(ledger: Ledger, mix: Mix, config: Config, types: Types = BUILT_I
             split = Counter(request.tier for request in rated)
             [(usual, most)] = split.most_common(1)
             raised = _frustrates(share, mix.all)
-            if share.share >= _RARE and (most / len(rated) >= _MOSTLY or raised):
+            if share.share >= _RARE and len(rated) >= _FEWEST and (most / len(rated) >= _MOSTLY or raised):
                 homes[name] = min(usual + raised, len(tiers) - 1)
             parts = ", ".join(f"{tiers[index].name} {split[index] / len(rated):.0%}" for index in sorted(split))
             moved = "; put a tier up for its frustrated users" if raised else ""
@@ -110,7 +111,7 @@ def _requests(ledger: Ledger, name: str, since: float | None) -> list[Any]:
 def _frustrates(share: Share, everything: Share) -> bool:
     """Whether users were frustrated in a tenth of the type's threads, and twice as often as in the others."""
     others = (everything.frustrated - share.frustrated) / max(1, everything.threads - share.threads)
-    return share.frustrated >= _FEWEST_FRUSTRATED and share.frustrated / share.threads >= max(0.1, 2 * others)
+    return share.frustrated >= _FEWEST and share.frustrated / share.threads >= max(0.1, 2 * others)
 
 
 def _key(name: str) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from sqlalchemy import bindparam, or_, select, update
 
+from gearshift.analysis.progress import Progress, quiet
 from gearshift.analysis.tasks.labellers import Labeller
 from gearshift.deciders.intent import intent_of
 from gearshift.errors import GearshiftError
@@ -22,7 +23,7 @@ def label_threads(
     ledger: Ledger,
     labeller: Labeller | None = None,
     since: float | None = None,
-    progress: Callable[[str, int], None] = lambda *_: None,
+    progress: Progress = quiet,
 ) -> int:
     """Label the threads that are new, have grown or were labelled another way, and return how many."""
     labeller = labeller or Labeller()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from sqlalchemy import select
 
+from gearshift.analysis.progress import Progress, quiet
 from gearshift.analysis.traces.filing import Added, Filer
 from gearshift.analysis.traces.nesting import calls_in
 from gearshift.analysis.traces.sources import Batch
@@ -21,13 +22,11 @@ from gearshift.ledger import Ledger
 from gearshift.ledger.imports import filed_traces
 from gearshift.routing.messages import Message
 
-Progress = Callable[[str, int], None]
-"""Told what is being counted, and how many more are done."""
 _GROUPS, _CHARACTERS = 500, 16_000_000  # held at a time
 
 
 def import_traces(
-    ledger: Ledger, batches: Iterable[Batch], config: Config | None = None, progress: Progress = lambda *_: None
+    ledger: Ledger, batches: Iterable[Batch], config: Config | None = None, progress: Progress = quiet
 ) -> Added:
     """`batches` come from `read_file` or `read_project`. `config` gives prices, and whether to keep text."""
     config = config or Config()

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from gearshift.analysis.matching import bare_name
 from gearshift.analysis.traces.spans import Span
 from gearshift.catalog import look_up
 from gearshift.routing.tiers import Tier
 from gearshift.routing.usage import Price
 
 _DAY = 86_400
-_DATED = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
-
-
-def bare_name(model: str) -> str:
-    """A model's name without its provider, path or date."""
-    return _DATED.sub("", model.split(":", 1)[-1].rpartition("/")[2]).lower()
 
 
 class Prices:

@@ -10,15 +10,14 @@ from gearshift.analysis.traces import langfuse, langsmith, otel, plain, transcri
 from gearshift.analysis.traces.spans import Span
 from gearshift.analysis.traces.values import COUNTS, fields_of, key_of
 from gearshift.errors import InputError, TranscriptError
-from gearshift.files import json_records, open_text
-from gearshift.tables import Row, open_table
+from gearshift.files import json_records
+from gearshift.tables import JSON_SUFFIXES, Row, is_json, open_table, suffix_of
 
 Record = tuple[str, Any]
 """Where a record is, and the record."""
 Batch = tuple[str, list[Span]]
 """One record's format and spans."""
 _FORMATS = {"langsmith": langsmith, "langfuse": langfuse, "otel": otel}
-_JSON, _TABLES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv", ".xlsx", ".xls", ".ods")
 _ENVELOPES = ("data", "runs", "items", "traces", "spans", "threads", "conversations", "records", "rows")
 
 
@@ -29,8 +28,8 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
         if not path.is_dir():
             files.append(path)
             continue
-        suffixes = (*_JSON, ".csv", ".tsv", ".parquet")
-        found = [file for file in path.rglob("[!.]*") if _suffix(file) in suffixes and file.is_file()]
+        suffixes = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
+        found = [file for file in path.rglob("[!.]*") if suffix_of(file) in suffixes and file.is_file()]
         if not found:
             raise InputError(f"{path} holds no JSON, CSV or Parquet files")
         files += sorted(found)
@@ -96,22 +95,10 @@ def _transcript(path: Path) -> list[Span]:
         raise InputError(str(error)) from None
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def _records(path: Path) -> Iterator[Record]:
-    suffix = _suffix(path)
-    if suffix == ".parquet":
+    if suffix_of(path) == ".parquet":
         return _parquet(path)
-    if suffix in _TABLES or (suffix not in _JSON and path.is_file() and not _opens_as_json(path)):
-        return _table(path)
-    return ((f"{path}, line {line}", value) for line, value in json_records(path))
-
-
-def _opens_as_json(path: Path) -> bool:
-    with open_text(path) as file:
-        return file.read(4096).lstrip().startswith(("{", "["))
+    return ((f"{path}, line {line}", value) for line, value in json_records(path)) if is_json(path) else _table(path)
 
 
 def _table(path: Path) -> Iterator[Record]:
