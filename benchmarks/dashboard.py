@@ -160,6 +160,7 @@ def _server(config):
 def _time(browser, url):
     """From the start of navigation to the end of the load event, as the browser measures it."""
     page = browser.new_page()
+    page.goto(f"{url}/health")  # so that no page is charged for the start of the browser
     print(f"{'page':45}{'first':>8}{'median of 5 more':>18}")
     for path in PAGES:
         seconds = []

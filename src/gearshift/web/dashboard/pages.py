@@ -128,7 +128,7 @@ class _Pages:
             with file:
                 file.seek(0)
                 while piece := file.buffer.read(2**20):
-                    yield piece
+                    yield bytes(piece)
 
         headers = {**HEADERS, "content-disposition": 'attachment; filename="threads.csv"'}
         return StreamingResponse(pieces(), headers=headers, media_type="text/csv")
