@@ -148,8 +148,9 @@ def _colours(colours: dict[str, str]) -> alt.Color:
 def _whole(layers: list[Any], title: str, subtitle: str) -> alt.LayerChart:
     heading = alt.Title(title, subtitle=subtitle, anchor="start", offset=12)
     chart = alt.LayerChart(layer=layers, title=heading, width=_WIDTH, height=_HEIGHT)
-    return (
+    styled: alt.LayerChart = (
         chart.configure_legend(orient="bottom", labelLimit=0, symbolOpacity=1)
         .configure_view(stroke=None)
         .configure_axis(gridColor="#eceff2")
     )
+    return styled

@@ -164,7 +164,7 @@ def _table_rows(path: str | Path) -> list[_Row] | None:
 
 
 def _json_rows(path: str | Path) -> list[_Row] | None:
-    rows = []
+    rows: list[_Row] = []
     for line, value in json_records(path):
         for item in _entries(value):
             if not isinstance(item, dict):

@@ -141,7 +141,7 @@ def _candidates(log_odds: Floats, count: int) -> list[float]:
     values = np.unique(log_odds.round(3))
     between = (values[:-1] + values[1:]) / 2
     between = between[between > 0]
-    spaced = np.quantile(between, np.linspace(1, 0, count - 2), method="nearest") if len(between) else []
+    spaced = np.quantile(between, np.linspace(1, 0, count - 2), method="nearest") if len(between) else between
     return list(dict.fromkeys([_NEVER, *map(float, spaced), 0.0]))
 
 

@@ -83,7 +83,7 @@ def frustrated_threads(ledger: Ledger, since: float | None = None, limit: int | 
     return [Frustration(*row) for row in rows_of(ledger, query.limit(limit), since)]
 
 
-def rows_of(ledger: Ledger, query: Select[Any], since: float | None) -> Sequence[Any]:
+def rows_of(ledger: Ledger, query: Select[*tuple[Any, ...]], since: float | None) -> Sequence[Any]:
     """A query over `threads`, kept to those that started since then."""
     with ledger.explained(), ledger.engine.connect() as connection:
         return connection.execute(query if since is None else query.where(threads.c.started_at >= since)).all()

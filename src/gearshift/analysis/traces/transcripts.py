@@ -21,7 +21,8 @@ def spans(path: Path) -> list[Span]:
     session = next(lines, None)
     if session is None or session.get("parent"):
         return []
-    thread, calls = str(session["id"]), []
+    thread = str(session["id"])
+    calls: list[Span] = []
     system: list[Message] = []
     messages: list[Message] = []
     for record in lines:
