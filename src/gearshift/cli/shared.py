@@ -33,7 +33,7 @@ def printable(text: str) -> str:
 def dollars(amount: float | None, complete: bool = True) -> str:
     if amount is None:
         return "cost unknown"
-    return f"{'' if complete else 'at least '}${amount:,.{4 if amount < 1 else 2}f}"
+    return f"{'' if complete else 'at least '}${amount:,.{6 if 0 < amount < 0.0001 else 4 if amount < 1 else 2}f}"
 
 
 @contextmanager
