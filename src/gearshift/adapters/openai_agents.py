@@ -16,7 +16,7 @@ from gearshift.adapters.conversation import CALLER, NOTE, Conversation, Conversa
 from gearshift.adapters.outgoing import UNSIGNED, Outgoing
 from gearshift.adapters.tiers import Target, openai_access, origin_of, own_settings, split_name
 from gearshift.errors import ConfigError
-from gearshift.routing.messages import Call, Message, as_text, read_message
+from gearshift.routing.messages import read_message
 from gearshift.routing.tiers import Tier
 
 try:
@@ -40,7 +40,7 @@ class GearshiftModel(Adapter, Model):
 
     def _open(self) -> Conversations[Model]:
         self._unanswered: deque[Conversation[Model]] = deque(maxlen=_UNANSWERED)
-        return Conversations(self.router, _connect, _read, _Outgoing)
+        return Conversations(self.router, _connect, read_message, _Outgoing)
 
     def for_thread(self, id: str, *, user: str | None = None, pin: str | None = None) -> Self:
         """This model for a `RunConfig`, to name the thread and its user, or to pin it."""
@@ -185,22 +185,6 @@ def _note_of(item: Any) -> Any:
 
 def _is_whole(note: Any) -> bool:
     return bool(note) and "saved" in note
-
-
-def _read(item: Any) -> list[Message]:
-    """The SDK's own shell and patch tools have items of their own."""
-    match item:
-        case {"type": "shell_call", "call_id": id, "action": {"commands": commands}}:
-            return [Message("assistant", calls=(Call(id, "shell", as_text({"command": " && ".join(commands)})),))]
-        case {"type": "apply_patch_call", "call_id": id, "operation": operation}:
-            return [Message("assistant", calls=(Call(id, "apply_patch", as_text(operation)),))]
-        case {"type": "shell_call_output", "call_id": id, "output": list(runs)}:
-            text = "\n".join(f"{run.get('stdout', '')}{run.get('stderr', '')}" for run in runs)
-            failed = any(run.get("outcome", {}).get("exit_code") != 0 for run in runs)
-            return [Message("tool", text, call_id=id, failed=failed)]
-        case {"type": "apply_patch_call_output", "call_id": id}:
-            return [Message("tool", item.get("output") or "", call_id=id, failed=item.get("status") == "failed")]
-    return read_message(item)
 
 
 class _Outgoing(Outgoing[Any]):

@@ -19,7 +19,7 @@ def command(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Answer routing choices over System One, in place of Jev or Laya, and take in outcomes."""
+    """Serve the dashboard, take in outcomes, and answer routing choices over System One."""
     with needs_extra("web"):
         import uvicorn
 

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from gearshift.errors import ConfigError
+from gearshift.routing.usage import in_dollars
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The configuration; by default ./gearshift.toml.")
@@ -33,7 +34,7 @@ def printable(text: str) -> str:
 def dollars(amount: float | None, complete: bool = True) -> str:
     if amount is None:
         return "cost unknown"
-    return f"{'' if complete else 'at least '}${amount:,.{6 if 0 < amount < 0.0001 else 4 if amount < 1 else 2}f}"
+    return ("" if complete else "at least ") + in_dollars(amount)
 
 
 @contextmanager

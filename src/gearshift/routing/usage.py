@@ -76,3 +76,7 @@ class Price:
         """The cost of a step that reads `cached` tokens from the cache and writes the rest to it."""
         price = self.at(input_tokens)
         return (cached * price.read + (input_tokens - cached) * price.write + output_tokens * price.output) / 1e6
+
+
+def in_dollars(amount: float) -> str:
+    return f"${amount:,.{6 if 0 < amount < 0.0001 else 4 if amount < 1 else 2}f}"

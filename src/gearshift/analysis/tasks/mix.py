@@ -90,17 +90,19 @@ def rows_of(ledger: Ledger, query: Select[*tuple[Any, ...]], since: float | None
 
 
 def _share(rows: Sequence[Any], among: int) -> Share:
-    costs = [row.cost for row in rows if row.cost is not None]
+    # By column, because reading 100,000 rows' fields by name is most of the time.
+    _, prices, durations, turns, calls, frustrated = zip(*rows, strict=True) if rows else [()] * 6
+    costs = [cost for cost in prices if cost is not None]
     return Share(
         threads=len(rows),
         share=len(rows) / among,
         total_cost=sum(costs) if costs else None,
         threads_without_cost=len(rows) - len(costs),
         cost=_spread(costs),
-        duration=_spread(row.duration for row in rows),
-        turns=_spread(row.turns or None for row in rows),  # none recorded is not none taken
-        calls=_spread(row.calls for row in rows),
-        frustrated=sum(bool(row.frustrated) for row in rows),
+        duration=_spread(durations),
+        turns=_spread(count or None for count in turns),  # none recorded is not none taken
+        calls=_spread(calls),
+        frustrated=sum(map(bool, frustrated)),
     )
 
 

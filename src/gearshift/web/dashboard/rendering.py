@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gearshift.analysis.experiments.verdict import change, level
 from gearshift.routing.tiers import Tier
+from gearshift.routing.usage import in_dollars
 
 HEADERS = {
     # Bars take their lengths from style attributes. With nothing loadable from elsewhere, a style can leak nothing.
@@ -69,7 +70,7 @@ class Renderer:
 
 
 def money(amount: float | None) -> str:
-    return UNKNOWN if amount is None else f"${amount:,.{4 if amount < 1 else 2}f}"
+    return UNKNOWN if amount is None else in_dollars(amount)
 
 
 def percent(share: float | None, digits: int = 1) -> str:
