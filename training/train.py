@@ -57,7 +57,9 @@ def train_grams():
     languages = ["english"] * len(english) + ["other"] * len(foreign)
     fit_grams("language", english + [row["text"] for row in foreign], languages, letters=True)
     # First requests teach that a fresh bug report is no complaint.
-    first = random.Random(SEED).sample([row["text"] for row in requests if row["type"] != "noop"], 2000)
+    first = scrap.sample([row["text"] for row in requests if row["type"] != "noop"], 4000)
+    # A word that links a task to the last one does not make it a complaint either.
+    first[:600] = [scrap.choice(["Now ", "Next, ", "Also, ", "Ok, now "]) + text for text in first[:600]]
     first += [row["text"] for row in foreign[::3]]
     intents = [row["intent"] for row in followups] + ["request"] * len(first)
     fit_grams("intent", [text[:300] for text in [row["text"] for row in followups] + first], intents, True, strength=30)

@@ -54,6 +54,17 @@ def test_thanks_and_new_requests_inherit_nothing(closing):
     assert route(HARD, assistant("Fixed. Anything else?"), closing).tier == "fast"
 
 
+@pytest.mark.parametrize(
+    ("text", "escalates"),
+    [
+        ("That didn't work. <html><body>502 Bad Gateway</body></html> GET /orders?page=2", True),
+        ("Now write a short joke based on the suggestions you received. Just output the joke.", False),
+    ],
+)
+def test_a_complaint_is_told_from_a_further_task(text, escalates):
+    assert (route(EASY, assistant("Done."), text).reason == "escalated") is escalates
+
+
 def test_an_elliptical_question_continues_the_work():
     assert route(HARD, assistant("Fixed."), "what about credit notes?").tier == "performance"
 

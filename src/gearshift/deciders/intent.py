@@ -9,8 +9,10 @@ from gearshift.routing.person import Intent
 
 _OPENING = 300  # the stance is in the first words; what follows is usually pasted
 _LONGEST_THANKS = 160
+_FIRST_SENTENCE = re.compile(r"([^.!:\n]{4,60})[.!:\n]\s+\S")
 # Mistaking a request for thanks could send it to too low a tier; missing a thank-you costs one dear step.
-_SURE = {"thanks": 0.6, "complaint": 0.5, "approval": 0.4}
+# A complaint buys a dearer tier, so it too must be clear.
+_SURE = {"thanks": 0.6, "complaint": 0.7, "approval": 0.4}
 # An order that opens a clause, as in "thanks! now do it", which the thanks would drown out.
 _ORDER = re.compile(
     r"(^|[,.!;:-] *|\b(now|please|pls|and|so|let's|thanks|thx) )"
@@ -24,6 +26,9 @@ def intent_of(text: str) -> Intent:
     from gearshift.deciders.grams import grams  # numpy loads only once there is a second message
 
     odds = grams("intent").probabilities(text[:_OPENING])
+    # "That didn't work." decides it, whatever is pasted after.
+    if (opening := _FIRST_SENTENCE.match(text)) and grams("intent").probabilities(opening[1])["complaint"] > 0.95:
+        return "complaint"
     intent = max(odds, key=odds.__getitem__)
     if intent == "request" or (intent == "thanks" and len(text) > _LONGEST_THANKS):
         return "request"

@@ -36,7 +36,7 @@ _OFFLINE = re.compile(r"(error:| *\u00d7) [Ff]ailed to (get|download|fetch)( fro
 _NOT_STARTED = re.compile(
     r"^(\S*sh: (line )?\d+: cd: "
     r"|\S+: can't open file |ERROR: file or directory not found|\S*pytest\S*: error: |error: Failed to spawn"
-    r"|make: \*\*\* No (rule to make target '[^']*'\.|targets)|make: .*: No such file or directory"
+    r"|make\S*: \*\*\* No (rule to make target '[^']*'\.|targets)|make\S*: .*: No such file or directory"
     r"|npm (error|ERR!) (Missing script|enoent Could not read package)|error Command \S+ not found|.?ERR_PNPM_NO_"
     r"|Error: Cannot find module '/(?=(?s:.*)requireStack: \[\])|error: (could not find `Cargo|no such command)"
     r"|(go: |pattern \S+ )(go.mod file not found|cannot find main module|directory prefix)"

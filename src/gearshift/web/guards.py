@@ -30,7 +30,7 @@ _SHIELDS = [
 
 class Guards:
     def __init__(self, app: ASGIApp, token: str | None, max_body: int) -> None:
-        self._app, self._token, self._max_body = app, token and token.encode(), max_body
+        self._app, self._token, self._max_body = app, token.encode() if token else None, max_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
