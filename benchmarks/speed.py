@@ -46,7 +46,7 @@ def gearshift():
     async def prepare(messages):
         thread = router.thread()
         if len(messages) > 1:  # a running thread has routed the steps before this one
-            for end in range(len(messages) - 6, len(messages), 2):
+            for end in range(len(messages) - 20, len(messages), 2):
                 await thread.route(messages[:end])
         return lambda: thread.route(messages)
 

@@ -60,4 +60,5 @@ def is_readable(text: str) -> bool:
     # A character of another script often carries a whole word.
     if not letters or sum(letter > "\u024f" for letter in letters) > len(letters) / 10:
         return False
-    return grams("language").probabilities(prose)["english"] >= 0.5
+    # A terse command gives little to go on, but an English sentence leaves no doubt.
+    return grams("language").probabilities(prose)["english"] >= (0.5 if len(prose.split()) < 4 else 0.75)

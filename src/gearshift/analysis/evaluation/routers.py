@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +12,11 @@ import numpy as np
 from gearshift.analysis.matrix import Floats, Rows
 from gearshift.analysis.progress import Progress, quiet
 from gearshift.config import Config
+from gearshift.deciders.local import LocalDecider
 from gearshift.errors import CapabilityError, ConfigError
 from gearshift.router import Router
 from gearshift.routing.questions import Answer, Decision, Reply
+from gearshift.routing.rules import Route
 from gearshift.routing.state import State
 from gearshift.routing.tiers import Tier
 from gearshift.thread import Thread
@@ -32,13 +36,18 @@ def route_all(router: Router, prompts: Sequence[str], progress: Progress = quiet
     """Each prompt opens a thread of its own. Nothing but the prompt is shown, and nothing is recorded."""
     names = [tier.name for tier in router.tiers]
     only = router.config.model if router.config and not router.config.routed else None
-    picks, need, fees, outages = [], [], [], 0
-    for prompt in prompts:
+
+    def first_route(prompt: str) -> tuple[Thread, Route]:
         thread = Thread(router, "evaluation", pin=only)
         try:
-            route = thread.route_sync([{"role": "user", "content": prompt}])
+            return thread, thread.route_sync([{"role": "user", "content": prompt}])
         except CapabilityError as error:
             raise CapabilityError(f"the task {prompt[:40]!r}: {error}") from None
+
+    # The encoder lets go of the interpreter's lock. A remote decider has a rate limit, and is asked in turn.
+    local = router.asker is not None and isinstance(router.asker.decider, LocalDecider)
+    picks, need, fees, outages = [], [], [], 0
+    for thread, route in _side_by_side(first_route, prompts) if local else map(first_route, prompts):
         odds = route.probabilities or {route.tier: 1.0}
         picks.append(names.index(route.tier))
         need.append(sum(names.index(name) * share for name, share in odds.items()))
@@ -46,6 +55,13 @@ def route_all(router: Router, prompts: Sequence[str], progress: Progress = quiet
         outages += route.reason == "unavailable"
         progress(f"of {len(prompts):,} requests routed", 1)
     return Routed(np.array(picks), np.array(need), np.array(fees), outages)
+
+
+def _side_by_side(
+    route: Callable[[str], tuple[Thread, Route]], prompts: Sequence[str]
+) -> Iterator[tuple[Thread, Route]]:
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        yield from pool.map(route, prompts)
 
 
 def route_by(shares: Floats, like: Router, prompts: Sequence[str]) -> Routed:
