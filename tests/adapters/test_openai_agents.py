@@ -5,8 +5,9 @@ from agents import Agent, ModelSettings, OpenAIChatCompletionsModel, RunConfig, 
 from agents.retry import ModelRetrySettings
 from openai import AsyncOpenAI
 
-from gearshift.adapters.openai_agents import GearshiftModel, _read
+from gearshift.adapters.openai_agents import GearshiftModel
 from gearshift.errors import ConfigError
+from gearshift.routing.messages import read_message
 from tests.adapters.frameworks import Watched, runs, shell, two_tiers
 from tests.helpers import EASY, HARD, Scripted, tier
 from tests.servers import Call, Failure, Provider, Reply
@@ -75,8 +76,8 @@ async def test_what_cannot_work_is_refused_with_a_remedy():
 
 
 def test_the_sdks_own_shell_is_read_with_its_exit_code():
-    (call,) = _read({"type": "shell_call", "call_id": "c", "action": {"commands": ["cd app", "pytest"]}})
+    (call,) = read_message({"type": "shell_call", "call_id": "c", "action": {"commands": ["cd app", "pytest"]}})
     run = {"stdout": "1 failed", "stderr": "", "outcome": {"type": "exit", "exit_code": 1}}
-    (result,) = _read({"type": "shell_call_output", "call_id": "c", "output": [run]})
+    (result,) = read_message({"type": "shell_call_output", "call_id": "c", "output": [run]})
     assert call.calls[0].arguments == '{"command": "cd app && pytest"}'
     assert (result.call_id, result.text, result.failed) == ("c", "1 failed", True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -62,7 +63,10 @@ class Overview:
 
 def overview_of(ledger: Ledger, strongest: Tier, since: float | None = None) -> Overview | None:
     """None if there are no threads."""
-    if not (groups := _groups(ledger, since)):
+    with ThreadPoolExecutor(1) as pool:  # the database does most of each half, outside the interpreter's lock
+        saving = pool.submit(_saving, ledger, strongest, since)
+        groups, routed = _groups(ledger, since), _routed(ledger, since)
+    if not groups:
         return None
     counts, steps, reasons = Counter[str | None](), Counter[str](), Counter[str]()
     spend: dict[str | None, float] = defaultdict(float)
@@ -73,12 +77,16 @@ def overview_of(ledger: Ledger, strongest: Tier, since: float | None = None) -> 
             spend[group.tier] += group.cost
             if group.day is not None:
                 daily[group.day, group.tier] += group.cost
-    query = select(routes.c.reason, routes.c.tier, func.count()).group_by(routes.c.reason, routes.c.tier)
-    for reason, tier, count in rows_of(ledger, query if since is None else query.where(routes.c.at >= since), None):
+    for reason, tier, count in routed:
         steps[tier] += count
         reasons[reason] += count
-    saving = _saving(ledger, strongest, since)
-    return Overview(counts, dict(spend), dict(daily), sum(group.unpriced for group in groups), steps, reasons, saving)
+    unpriced = sum(group.unpriced for group in groups)
+    return Overview(counts, dict(spend), dict(daily), unpriced, steps, reasons, saving.result())
+
+
+def _routed(ledger: Ledger, since: float | None) -> Sequence[Any]:
+    query = select(routes.c.reason, routes.c.tier, func.count()).group_by(routes.c.reason, routes.c.tier)
+    return rows_of(ledger, query if since is None else query.where(routes.c.at >= since), None)
 
 
 def _groups(ledger: Ledger, since: float | None) -> Sequence[Any]:
