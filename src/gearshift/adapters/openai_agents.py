@@ -13,10 +13,10 @@ from openai import AsyncOpenAI, OpenAIError
 
 from gearshift.adapters.base import Adapter
 from gearshift.adapters.conversation import CALLER, NOTE, Conversation, Conversations, Note
-from gearshift.adapters.outgoing import UNSIGNED, Outgoing
+from gearshift.adapters.outgoing import Outgoing
 from gearshift.adapters.tiers import Target, openai_access, origin_of, own_settings, split_name
 from gearshift.errors import ConfigError
-from gearshift.routing.messages import read_message
+from gearshift.routing.messages import UNSIGNED, read_message
 from gearshift.routing.tiers import Tier
 
 try:

@@ -9,8 +9,6 @@ from typing import Any, Generic, TypeVar
 from gearshift.adapters.tiers import Target
 
 T = TypeVar("T")
-UNSIGNED = {"thought_signature": "skip_thought_signature_validator"}
-"""What Gemini takes in place of its signature, on a call that another model made."""
 
 
 class Outgoing(ABC, Generic[T]):

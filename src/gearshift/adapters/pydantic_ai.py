@@ -19,9 +19,9 @@ from pydantic_ai.tools import ToolDefinition
 from gearshift import models
 from gearshift.adapters.base import Adapter
 from gearshift.adapters.conversation import CALLER, NOTE, PIN, Conversation, Conversations
-from gearshift.adapters.outgoing import UNSIGNED, Outgoing
+from gearshift.adapters.outgoing import Outgoing
 from gearshift.adapters.tiers import Target, origin_of
-from gearshift.routing.messages import Call, Message
+from gearshift.routing.messages import UNSIGNED, Call, Message
 from gearshift.routing.tiers import Tier
 
 _RESULTS = (wire.ToolReturnPart, wire.RetryPromptPart)

@@ -24,9 +24,10 @@ def command(
         import uvicorn
 
         from gearshift.config import load_config
+        from gearshift.config.trust import is_loopback
         from gearshift.web import dashboard
         from gearshift.web.app import create_app
-        from gearshift.web.guards import TOKEN, is_loopback
+        from gearshift.web.guards import TOKEN
         from gearshift.web.systemone import warm
 
     token = read_key(TOKEN, "the server") if os.environ.get(TOKEN, "").strip() else None

@@ -49,11 +49,11 @@ def trust(config: Config) -> None:
     (private_folder("trusted") / _token(config)).touch()
 
 
-def is_loopback(host: str | None) -> bool:
+def is_loopback(host: str) -> bool:
     try:
-        return host == "localhost" or ip_address(host or "").is_loopback
+        return ip_address(host).is_loopback
     except ValueError:
-        return False
+        return host.lower() == "localhost"
 
 
 def _endpoints(config: Config) -> dict[str, TierSection | DeciderSection]:
@@ -64,7 +64,7 @@ def _endpoint_risk(section: TierSection | DeciderSection) -> str | None:
     found = []
     if section.api_key_env:
         found.append(f"sends the key in {section.api_key_env} to {section.base_url or section.model or 'its service'}")
-    elif section.base_url and not is_loopback(urlsplit(section.base_url).hostname):
+    elif section.base_url and not is_loopback(urlsplit(section.base_url).hostname or ""):
         found.append(f"sends your conversations to {section.base_url}")
     if unusual := {key: value for key, value in section.settings.items() if key not in _PLAIN_SETTINGS}:
         found.append(f"sets {', '.join(unusual)} on requests")

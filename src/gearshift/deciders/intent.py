@@ -25,10 +25,10 @@ _ORDER = re.compile(
 def intent_of(text: str) -> Intent:
     from gearshift.deciders.grams import grams  # numpy loads only once there is a second message
 
-    odds = grams("intent").probabilities(text[:_OPENING])
     # "That didn't work." decides it, whatever is pasted after.
     if (opening := _FIRST_SENTENCE.match(text)) and grams("intent").probabilities(opening[1])["complaint"] > 0.95:
         return "complaint"
+    odds = grams("intent").probabilities(text[:_OPENING])
     intent = max(odds, key=odds.__getitem__)
     if intent == "request" or (intent == "thanks" and len(text) > _LONGEST_THANKS):
         return "request"

@@ -12,12 +12,11 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_core import from_json, to_jsonable_python
 
 from gearshift.models import Endpoint
-from gearshift.routing.messages import Call, Message
+from gearshift.routing.messages import UNSIGNED, Call, Message
 
 _PARTS: dict[str, Any] = {"thinking": wire.ThinkingPart, "text": wire.TextPart, "call": wire.ToolCallPart}
 _MARKS = ("id", "signature", "provider_name", "provider_details")
 _TOOL_NAME = re.compile(r"[^a-zA-Z0-9_-]")
-_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
 def stored_reply(response: wire.ModelResponse, origin: str, clean: Callable[[str], str]) -> Message:
@@ -101,7 +100,10 @@ class Outgoing:
             if part["kind"] == "call":
                 fields |= self._call(next(calls), own, position)
                 if self._signs and layout is not message.opaque:
-                    fields |= {"provider_name": model.system, "provider_details": _UNSIGNED}
+                    fields |= {
+                        "provider_name": model.system,
+                        "provider_details": {"extra_content": {"google": UNSIGNED}},
+                    }
             if part["kind"] != "text" or part["content"].strip() or "provider_details" in part:
                 parts.append(_PARTS[part["kind"]](**fields))
         if own and message.opaque:

@@ -12,6 +12,8 @@ from gearshift.errors import InputError
 Role = Literal["system", "user", "assistant", "tool"]
 Source = Literal["harness", "summary", "check", "repair"]
 IMAGE_TOKENS = 1_000
+UNSIGNED = {"thought_signature": "skip_thought_signature_validator"}
+"""What Gemini takes in place of its signature, on a call that another model made."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,6 +64,11 @@ class Policy:
     min_confidence: float = 0.85
     fallback: int | None = None
 
+    @property
+    def bar(self) -> float:
+        """The probability that `min_confidence` stands for."""
+        return (1 + (len(self.tiers) - 1) * self.min_confidence) / len(self.tiers)
+
     def held(self, memory: Memory, turn: int) -> Proposal | None:
         if memory.held is None or self.cadence == "step" or (self.cadence == "turn" and turn != memory.held_turn):
             return None
@@ -76,7 +81,7 @@ class Policy:
         doubt = f"confidence in {answer.choice} is below {self.min_confidence:g}"
         if self.fallback is not None:
             return Proposal(self.fallback, "confidence", f"{doubt}, so the fallback")
-        bar = (1 + (len(names) - 1) * self.min_confidence) / len(names) - 1e-9
+        bar = self.bar - 1e-9
         sums = accumulate(answer.probabilities[name] for name in names)
         tier = next((index for index, total in enumerate(sums) if total >= bar), len(names) - 1)
         return Proposal(tier, "confidence", f"{doubt}, so the cheapest tier that is likely enough")

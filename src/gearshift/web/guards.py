@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import gzip
 import io
-import ipaddress
 import secrets
 import zlib
 from contextlib import suppress
@@ -16,6 +15,8 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gearshift.config.trust import is_loopback
 
 TOKEN = "GEARSHIFT_TOKEN"
 MAX_BODY = 16 * 2**20
@@ -87,12 +88,6 @@ class Guards:
     def _check_size(self, size: int) -> None:
         if size > self._max_body:
             raise HTTPException(413, f"the body is over the limit of {self._max_body:,} bytes; send less history")
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host.lower() == "localhost"
 
 
 def _host_name(host: str) -> str:

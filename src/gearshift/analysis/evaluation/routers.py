@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gearshift.analysis.matrix import Floats, Rows
+from gearshift.analysis.parallel import in_parallel
 from gearshift.analysis.progress import Progress, quiet
 from gearshift.config import Config
 from gearshift.deciders.local import LocalDecider
@@ -47,7 +46,7 @@ def route_all(router: Router, prompts: Sequence[str], progress: Progress = quiet
     # The encoder lets go of the interpreter's lock. A remote decider has a rate limit, and is asked in turn.
     local = router.asker is not None and isinstance(router.asker.decider, LocalDecider)
     picks, need, fees, outages = [], [], [], 0
-    for thread, route in _side_by_side(first_route, prompts) if local else map(first_route, prompts):
+    for thread, route in in_parallel(first_route, prompts) if local else map(first_route, prompts):
         odds = route.probabilities or {route.tier: 1.0}
         picks.append(names.index(route.tier))
         need.append(sum(names.index(name) * share for name, share in odds.items()))
@@ -55,13 +54,6 @@ def route_all(router: Router, prompts: Sequence[str], progress: Progress = quiet
         outages += route.reason == "unavailable"
         progress(f"of {len(prompts):,} requests routed", 1)
     return Routed(np.array(picks), np.array(need), np.array(fees), outages)
-
-
-def _side_by_side(
-    route: Callable[[str], tuple[Thread, Route]], prompts: Sequence[str]
-) -> Iterator[tuple[Thread, Route]]:
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        yield from pool.map(route, prompts)
 
 
 def route_by(shares: Floats, like: Router, prompts: Sequence[str]) -> Routed:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -19,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from gearshift.analysis.fitting.regression import Views, regress
 from gearshift.analysis.matrix import Floats, Folds, Matrix
+from gearshift.analysis.parallel import in_parallel
 from gearshift.analysis.progress import Progress, quiet
 from gearshift.deciders.encoder import published_encoder
 from gearshift.deciders.features import Features, read_features
@@ -50,14 +49,13 @@ class Plan:
 
     def under(self, router: Router) -> Plan:
         """With the probability at which this router accepts a tier."""
-        tiers, confidence = len(router.tiers), router.policy.min_confidence
-        return replace(self, bar=min(0.9999, (1 + (tiers - 1) * confidence) / tiers))
+        return replace(self, bar=min(0.9999, router.policy.bar))
 
 
 def read_all(prompts: Sequence[str], encoder: Path | None = None, progress: Progress = quiet) -> list[Features]:
     published_encoder(encoder)  # loaded once, before the threads want it
     distinct = list(dict.fromkeys(prompts))
-    found = _in_parallel(
+    found = _with_progress(
         partial(read_features, encoder=encoder), distinct, progress, f"of {len(distinct):,} requests read"
     )
     return list(map(dict(zip(distinct, found, strict=True)).__getitem__, prompts))
@@ -102,7 +100,7 @@ def cross_validate(
             # Less the fold's base rate, which is lowest just where the held-out rows' is highest.
             shares[row], need[row] = fitted.shares(log_odds), fitted.heads[0].base - log_odds[0]
 
-    _in_parallel(score, folds, progress, f"of {len(folds)} folds fitted")
+    _with_progress(score, folds, progress, f"of {len(folds)} folds fitted")
     return shares, need.round(9)
 
 
@@ -145,11 +143,10 @@ def _candidates(log_odds: Floats, count: int) -> list[float]:
     return list(dict.fromkeys([_NEVER, *map(float, spaced), 0.0]))
 
 
-def _in_parallel(work: Callable[[Any], T], items: Sequence[Any], progress: Progress, what: str) -> list[T]:
-    # The encoder and the trees let go of the interpreter's lock. BLAS's own threads would only contend with these.
-    with threadpool_limits(1), ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+def _with_progress(work: Callable[[Any], T], items: Sequence[Any], progress: Progress, what: str) -> list[T]:
+    with threadpool_limits(1):  # BLAS's own threads would only contend with ours
         done = []
-        for result in pool.map(work, items):
+        for result in in_parallel(work, items):
             done.append(result)
             progress(what, 1)
         return done
